@@ -1,0 +1,1 @@
+"""Settings, compatibility tables and cells, as plain values."""

@@ -1,0 +1,107 @@
+"""Questions answered by the compatibility tables."""
+
+from collections.abc import Iterable
+
+from wheelyard.errors import SettingsError
+from wheelyard.plan.archs import CudaArch
+from wheelyard.plan.model import Compatibility, CudaRow, TorchRow
+from wheelyard.plan.settings import words
+from wheelyard.plan.targets import Target
+from wheelyard.plan.versions import Python, Torch, dotted
+
+
+def listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items)) or "none"
+
+
+def torch_row(tables: Compatibility, torch: Torch | None) -> TorchRow:
+    if torch is None:
+        return TorchRow()
+    minor = dotted(torch.minor)
+    if minor not in tables.torch:
+        raise SettingsError(
+            f"torch {minor} is not in the compatibility table, which has {listed(tables.torch)}.",
+            f'If it exists, add [tool.wheelyard.compatibility.torch."{minor}"].',
+        )
+    return tables.torch[minor]
+
+
+def cuda_row(tables: Compatibility, target: Target) -> CudaRow:
+    if not target.is_cuda:
+        return CudaRow()
+    version = dotted(target.version)
+    if version not in tables.cuda:
+        raise SettingsError(
+            f"CUDA {version} is not in the compatibility table, which has {listed(tables.cuda)}.",
+            f'If it exists, add [tool.wheelyard.compatibility.cuda."{version}"].',
+        )
+    return tables.cuda[version]
+
+
+def supports_python(row: TorchRow, python: Python) -> bool:
+    return row.python is None or python in map(Python.parse, words(row.python))
+
+
+def _supports_target(row: TorchRow, target: Target) -> bool:
+    # MUSA builds of torch come from their vendor, on a schedule of their own.
+    if row.targets is None or target.kind in ("cpu", "musa"):
+        return True
+    return target in map(Target.parse, words(row.targets))
+
+
+def check_target(tables: Compatibility, torch: Torch | None, target: Target) -> None:
+    row = torch_row(tables, torch)
+    if torch and not _supports_target(row, target):
+        raise SettingsError(
+            f"torch {torch} has no {target} build. It has cpu, {listed(row.targets or ())}.",
+            f"{target} works with torch {listed(_torches_for(tables, target))}. To allow another "
+            f'pair, set targets in [tool.wheelyard.compatibility.torch."{dotted(torch.minor)}"].',
+        )
+
+
+def python_refusal(
+    tables: Compatibility, torch: Torch, target: Target, python: Python
+) -> SettingsError:
+    others = [
+        minor
+        for minor in _torches_for(tables, target)
+        if supports_python(tables.torch[minor], python)
+    ]
+    return SettingsError(
+        f"torch {torch} does not support Python {python}. "
+        f"It supports {listed(torch_row(tables, torch).python or ())}.",
+        f"Versions of torch that have both {target} and Python {python}: {listed(others)}.",
+    )
+
+
+def _torches_for(tables: Compatibility, target: Target) -> list[str]:
+    return [
+        minor
+        for minor, row in tables.torch.items()
+        if row.targets and _supports_target(row, target)
+    ]
+
+
+def default_archs(tables: Compatibility, torch: Torch | None, target: Target) -> list[str]:
+    """The architectures that this build of torch supports."""
+    return torch_row(tables, torch).archs.get(str(target), cuda_row(tables, target).archs)
+
+
+def check_arch(tables: Compatibility, target: Target, arch: CudaArch) -> None:
+    if arch.suffix and arch.major < {"a": 9, "f": 10}[arch.suffix]:
+        raise SettingsError(f"There is no architecture {arch}.", "Drop the suffix.")
+    if not _compiles(cuda_row(tables, target), arch):
+        able = [version for version, row in tables.cuda.items() if _compiles(row, arch)]
+        raise SettingsError(
+            f"CUDA {dotted(target.version)} cannot compile for {arch}.",
+            f"Drop it from the archs of {target}. Versions of CUDA that can: {listed(able)}.",
+        )
+
+
+def _compiles(row: CudaRow, arch: CudaArch) -> bool:
+    gpu = CudaArch(arch.major, arch.minor)
+    return (
+        (row.family_archs or arch.suffix != "f")
+        and (row.oldest_arch is None or gpu >= CudaArch.parse(row.oldest_arch))
+        and (row.newest_arch is None or gpu <= CudaArch.parse(row.newest_arch))
+    )

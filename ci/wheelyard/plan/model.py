@@ -1,0 +1,61 @@
+"""Every setting of `[tool.wheelyard]`, declared once. docs/settings.md explains them."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class Table(Struct, rename="kebab", frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class TorchRow(Table, frozen=True, kw_only=True):
+    python: list[str] | None = None
+    targets: list[str] | None = None
+    pypi: str | None = None
+    archs: dict[str, list[str]] = {}
+    build_requires: list[str] = []
+
+
+class CudaRow(Table, frozen=True, kw_only=True):
+    newest_gcc: int | None = None
+    oldest_arch: str | None = None
+    newest_arch: str | None = None
+    family_archs: bool = True
+    archs: list[str] = []
+    on_conda_forge: bool = True
+
+
+class Compatibility(Table, frozen=True, kw_only=True):
+    torch: dict[str, TorchRow] = {}
+    cuda: dict[str, CudaRow] = {}
+
+
+class Options(Table, frozen=True, kw_only=True):
+    """Settings of the project that a target can add to (lists, tables) or replace."""
+
+    env: dict[str, str] = {}
+    config_settings: dict[str, str] = {}
+    build_requires: list[str] = []
+    toolchain_packages: list[str] = []
+    repair_exclude: list[str] = []
+    torch_index: str | None = None
+    static_cudart: bool | None = None
+    gcc: Annotated[int, Meta(ge=9)] | None = None
+
+
+class TargetSettings(Options, frozen=True, kw_only=True):
+    torch: list[str]
+    python: list[str] | None = None
+    archs: list[str] | None = None
+    toolkit: str | None = None
+
+
+class Settings(Options, frozen=True, kw_only=True):
+    python: list[str] = []
+    targets: dict[str, TargetSettings] = {}
+    default_target: str | None = None
+    submodules: list[str] | None = None
+    plain: bool = False
+    memory_per_job: Annotated[float, Meta(gt=0)] = 3.0
+    compatibility: Compatibility = Compatibility()

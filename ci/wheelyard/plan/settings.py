@@ -1,0 +1,101 @@
+"""Reads `[tool.wheelyard]` as people write it."""
+
+import re
+import tomllib
+from decimal import Decimal
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from wheelyard.errors import SettingsError, nearest
+from wheelyard.plan.model import Settings
+
+_EXAMPLE = """\
+[tool.wheelyard]
+python = ["3.11", "3.12"]
+
+[tool.wheelyard.targets.cu121]
+torch = ["2.4.1"]"""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        # As a Decimal, 3.10 keeps the zero that tells it from 3.1.
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} is not UTF-8.", "Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+
+
+def load_settings(root: Path) -> Settings:
+    path = root / "pyproject.toml"
+    table = read_toml(path).get("tool", {}).get("wheelyard") if path.is_file() else None
+    if not isinstance(table, dict):
+        raise SettingsError(f"{path} has no [tool.wheelyard] table.", f"Add one:\n\n{_EXAMPLE}")
+    return parse_settings(table)
+
+
+def parse_settings(table: dict[str, Any]) -> Settings:
+    built_in = resources.files(__package__).joinpath("compatibility.toml").read_text("utf-8")
+    table = _overlay({"compatibility": tomllib.loads(built_in)}, table)
+    cleaned = _clean(table, inspect.type_info(Settings), "tool.wheelyard")
+    try:
+        return msgspec.convert(cleaned, Settings)
+    except msgspec.ValidationError as error:
+        raise SettingsError(str(error).replace("$", "tool.wheelyard")) from None
+
+
+def _overlay(base: Any, changes: Any) -> Any:
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: _overlay(base.get(key), value) for key, value in changes.items()}
+    return changes
+
+
+def _clean(value: Any, kind: inspect.Type, where: str) -> Any:
+    """Bring unambiguous spellings to the declared type, and name the keys that are wrong."""
+    match kind, value:
+        case inspect.UnionType(types=(required, *_)), _:
+            return _clean(value, required, where)
+        case inspect.StructType() as struct, dict():
+            return _clean_table(value, struct, where)
+        case inspect.DictType(value_type=item), dict():
+            return {key: _clean(each, item, f"{where}.{key}") for key, each in value.items()}
+        case inspect.ListType(item_type=item), list():
+            return [_clean(each, item, where) for each in value]
+        case inspect.ListType(), str() | Decimal():
+            return _clean([value], kind, where)
+        case inspect.StrType(), bool():
+            raise SettingsError(
+                f"{where} must be text, not {str(value).lower()}.",
+                'Quote the value that the build expects, such as "1" or "TRUE".',
+            )
+        case inspect.StrType(), int() | Decimal():
+            return str(value)
+        case inspect.FloatType(), Decimal():
+            return float(value)
+    return value
+
+
+def _clean_table(table: dict[str, Any], struct: inspect.StructType, where: str) -> dict[str, Any]:
+    fields = {field.encode_name: field for field in struct.fields}
+    for key, value in table.items():
+        if key.isdecimal() and isinstance(value, dict):
+            raise SettingsError(
+                f"The dot in {where}.{key} splits the name in two.",
+                'Quote names that hold a dot: [tool.wheelyard.targets."rocm6.4"].',
+            )
+        if key not in fields:
+            raise SettingsError(f"Unknown setting {where}.{key}.", nearest(key, fields))
+    for key, field in fields.items():
+        if field.required and key not in table:
+            raise SettingsError(f"{where}.{key} is missing.", f"For example:\n\n{_EXAMPLE}")
+    return {key: _clean(value, fields[key].type, f"{where}.{key}") for key, value in table.items()}
+
+
+def words(items: list[str]) -> list[str]:
+    """Split entries such as "8.0;9.0", the form that TORCH_CUDA_ARCH_LIST has taught people."""
+    return [word for item in items for word in re.findall(r"[^;,\s]+", item)]

@@ -1,0 +1,63 @@
+"""Accelerator flavours, and the version labels made from them."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from wheelyard.errors import SettingsError
+from wheelyard.plan.versions import Numbers, dotted, numbers
+
+_TARGET = re.compile(r"cpu|(?P<kind>cu|rocm|musa)(?P<version>\d+(?:\.\d+){1,2}|\d{2,4})")
+
+
+@dataclass(frozen=True, order=True)
+class Target:
+    kind: str
+    version: Numbers = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = _TARGET.fullmatch(text.strip().lower())
+        if not match:
+            raise SettingsError(
+                f"{text!r} is not a target.",
+                "Spell it as PyTorch does: cpu, cu121, rocm6.4 or musa43.",
+            )
+        kind, digits = match["kind"], match["version"]
+        if not kind:
+            return cls("cpu")
+        if "." in digits:
+            return cls(kind, numbers(digits) if kind == "rocm" else numbers(digits)[:2])
+        if kind == "rocm":
+            raise SettingsError(f"{text!r} is ambiguous.", "Write ROCm with dots: rocm6.4.")
+        # Every supported CUDA has a two-digit major, so cu1210 is 12.10.
+        split = 2 if kind == "cu" else len(digits) - 1
+        if len(digits) <= split:
+            raise SettingsError(f"{text!r} has no minor version.", "Write it in full: cu121.")
+        return cls(kind, (int(digits[:split]), int(digits[split:])))
+
+    def __str__(self) -> str:
+        separator = "." if self.kind == "rocm" else ""
+        return self.kind + separator.join(map(str, self.version))
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.kind == "cu"
+
+
+@dataclass(frozen=True)
+class Label:
+    """The local part of a wheel's version: `cu121`, or `cu121torch2.4`."""
+
+    target: Target
+    torch_minor: Numbers | None = None
+    """Set when the wheel works with that minor version of torch alone."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(.*?)(?:torch(\d+\.\d+))?", text, re.DOTALL)
+        assert match  # the pattern accepts any text
+        return cls(Target.parse(match[1]), numbers(match[2]) if match[2] else None)
+
+    def __str__(self) -> str:
+        return f"{self.target}" + (f"torch{dotted(self.torch_minor)}" if self.torch_minor else "")

@@ -1,0 +1,70 @@
+"""Python and torch versions, parsed once so that nothing compares them as text."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from wheelyard.errors import SettingsError
+
+Numbers = tuple[int, ...]
+
+
+def numbers(text: str) -> Numbers:
+    return tuple(map(int, text.split(".")))
+
+
+def dotted(version: Numbers) -> str:
+    return ".".join(map(str, version))
+
+
+@dataclass(frozen=True, order=True)
+class Python:
+    version: Numbers
+    free_threaded: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(3\.\d+)(t?)", text.strip())
+        if not match:
+            raise SettingsError(
+                f"{text!r} is not a Python version.",
+                'Write a minor version, such as "3.12", or "3.14t" for a free-threaded one.',
+            )
+        return cls(numbers(match[1]), bool(match[2]))
+
+    def __str__(self) -> str:
+        return dotted(self.version) + "t" * self.free_threaded
+
+    @property
+    def interpreter_tag(self) -> str:
+        return "cp" + "".join(map(str, self.version))
+
+    @property
+    def abi_tag(self) -> str:
+        return self.interpreter_tag + "t" * self.free_threaded
+
+
+@dataclass(frozen=True, order=True)
+class Torch:
+    version: Numbers
+    """Two numbers stand for the newest patch release of that minor version."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(r"\d+\.\d+(\.\d+)?", text.strip()):
+            raise SettingsError(
+                f"{text!r} is not a torch version.",
+                'Write a release such as "2.4.1", with no operator or label.',
+            )
+        return cls(numbers(text))
+
+    def __str__(self) -> str:
+        return dotted(self.version)
+
+    @property
+    def minor(self) -> Numbers:
+        return self.version[:2]
+
+    @property
+    def requirement(self) -> str:
+        return f"torch=={self}" if self.version != self.minor else f"torch=={self}.*"
