@@ -1,0 +1,1 @@
+"""The launcher that stands between a build and its compilers."""

@@ -1,0 +1,146 @@
+"""One source file's way to its object: from the cache, narrowed, or compiled as asked."""
+
+import os
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+
+from wheelyard import process
+from wheelyard.compiler import keys, stages
+from wheelyard.compiler.budget import job_slots
+from wheelyard.compiler.command import ARCH, COMPILE, HOST_COMPILER, Compile
+from wheelyard.compiler.config import LauncherConfig, absolute
+from wheelyard.compiler.depfile import read_depfile
+from wheelyard.compiler.narrowing import BINDING, OVERLAYS, Unit
+from wheelyard.compiler.preprocessed import Preprocessed
+from wheelyard.compiler.store import Built, ObjectStore
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Literal["hit", "compiled", "failed"]
+    built: Built
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Compilation:
+    config: LauncherConfig
+    command: Compile
+    scratch: Path
+
+    def run(self) -> Result:
+        reason = "shortcuts are off" if self.config.plain else self._uncacheable()
+        if reason:
+            with self._slots() as threads:
+                return self._compile(threads, f"not cached: {reason}")
+        store = ObjectStore(self.config, self.scratch, keys.cache_key(self.config, self.command))
+        # Another cell may be compiling this very object. Wait for it, then look.
+        with self._object_lock(store.key):
+            if built := store.fetch(self.command.output):
+                return Result("hit", built)
+            started = time.time_ns()
+            with self._slots() as threads:
+                result = self._compile_narrowest(threads)
+            if result.outcome == "failed":
+                return result
+            if reason := keys.unsafe_to_keep(self.config, result.built.inputs, started):
+                return Result("compiled", result.built, f"not cached: {reason}")
+            store.keep(self.command.output, result.built)
+            return result
+
+    def _uncacheable(self) -> str | None:
+        if other := self.command.values(HOST_COMPILER):
+            return f"it uses the host compiler {other[-1]}"
+        return self.command.uncacheable_flag
+
+    @property
+    def _is_binding(self) -> bool:
+        source = Path(self.command.source)
+        return source.is_file() and bool(BINDING.search(source.read_text(errors="replace")))
+
+    def _object_lock(self, key: str) -> FileLock:
+        # Each Python needs its own binding, so those do not wait for one another.
+        folder = self.scratch if self._is_binding else Path(self.config.locks)
+        return FileLock(folder / f"object-{key[:3]}")
+
+    def _slots(self) -> AbstractContextManager[int]:
+        useful = max(1, len(self.command.values(ARCH)))
+        wanted = min(self.command.threads or useful, useful)
+        return job_slots(Path(self.config.locks), self.config.jobs, wanted)
+
+    def _compile_narrowest(self, threads: int) -> Result:
+        if self._is_binding:
+            return self._compile(threads, "binds to Python")
+        full = self._preprocess() if "torch" in self.config.roots else None
+        unit = Unit(full, self.config.is_provided) if full else None
+        if not unit or not unit.can_shrink:
+            return self._compile(threads, "")
+        reason = None
+        for level in OVERLAYS:
+            overlay = f"{self.config.roots['narrowed']}/{level}"
+            narrowed = self._preprocess(f"-I{overlay}")
+            note = f"narrowed to torch/{level}.h" + (f": {reason}" if reason else "")
+            reason = unit.objection(narrowed, overlay) if narrowed else "needs the whole header"
+            if reason:
+                continue
+            result = self._compile(threads, note, f"-I{overlay}")
+            own = {name for name in result.built.inputs if not self.config.is_provided(name)}
+            # A header that only the GPU pass includes has not been examined.
+            if result.outcome == "compiled" and own <= unit.own_files:
+                return result
+            reason = "could not be shown to mean the same"
+            break
+        return self._compile(threads, f"not narrowed: {reason}")
+
+    def _preprocess(self, *first: str) -> Preprocessed | None:
+        """The host pass, with macro definitions. The real compilation reports any error."""
+        output = self.scratch / "unit.ii"
+        words = self._start(*first) + self.command.words(without=(*COMPILE, *ARCH))
+        words += self._for_host("-dD", "-U__CUDA_ARCH__") + self._path_flags()
+        finished = process.attempt([*words, "-E", self.command.source, "-o", output])
+        return None if finished.status else Preprocessed.parse(output.read_text(errors="replace"))
+
+    def _compile(self, threads: int, note: str, *first: str) -> Result:
+        depfile = self.scratch / "compiled.d"
+        digest = keys.command_digest(self.config, self.command)
+        words = self._start(*first) + self.command.words() + self._path_flags()
+        words += self._for_host(f"-frandom-seed={digest[:16]}")
+        words += ["-MD", "-MF", str(depfile), self.command.source, "-o", self.command.output]
+        env = os.environ | {"TMPDIR": str(self.scratch)}
+        if self.command.tool == "nvcc":
+            words += [f"--threads={threads}"]
+            if not self.command.uncacheable_flag:
+                # Kept files have fixed names; nvcc's own hold the process ID, which gcc records.
+                words += ["--keep", f"--keep-dir={self.scratch}"]
+            if not self.config.real_paths:
+                env[stages.MODULE_ID] = stages.module_id(self.command.source, digest)
+        finished = process.attempt(words, env=env)
+        if finished.status:
+            killed = f"{self.command.tool} was killed\n" if finished.status < 0 else ""
+            return Result("failed", Built([], finished.output + killed), note)
+        inputs = list(dict.fromkeys(map(absolute, read_depfile(depfile))))
+        return Result("compiled", Built(inputs, finished.output), note)
+
+    def _start(self, *first: str) -> list[str]:
+        words = [self.config.tools[self.command.tool], *first]
+        if self.command.tool == "nvcc" and not self.command.values(HOST_COMPILER):
+            words += ["-ccbin", self.config.tools["g++"]]
+        return words
+
+    def _path_flags(self) -> list[str]:
+        if self.config.real_paths:
+            return []
+        # gcc takes the last prefix that matches.
+        folders = sorted(self.config.roots.values(), key=len)
+        flags = [f"-ffile-prefix-map={folder}={self.config.stable(folder)}" for folder in folders]
+        flags += [f"-fdebug-prefix-map={folder}=." for folder in (os.getcwd(), self.scratch)]
+        return self._for_host(*flags)
+
+    def _for_host(self, *flags: str) -> list[str]:
+        prefix = "-Xcompiler=" if self.command.tool == "nvcc" else ""
+        return [prefix + flag for flag in flags]

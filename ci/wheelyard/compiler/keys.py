@@ -1,0 +1,96 @@
+"""What makes two compilations the same one, and when that cannot be known."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from wheelyard.compiler.command import INCLUDE_DIR, SOURCE_SUFFIXES, Compile
+from wheelyard.compiler.config import LauncherConfig, absolute
+
+_SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_VARIABLES = (*_SEARCH_VARIABLES, "COMPILER_PATH", "GCC_EXEC_PREFIX")
+# Build folders are named after the Python: temp.linux-x86_64-cpython-312.
+_PYTHON_IN_NAME = re.compile(r"(cpython-|cp)3\d+t?|(?<=-)3\.\d+")
+_HEADER_SUFFIXES = (
+    *(".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp"),
+    *(".def", ".gch"),
+)
+_OUTPUT_FOLDER = re.compile(r"\..*|CMakeFiles|__pycache__|(lib|bdist)\.linux-.*|.*-info")
+_HIDDEN_INPUT = re.compile(r"__(DATE|TIME|TIMESTAMP)__|\.incbin\b|\.include\s+\\\"")
+_ASKS_FOR_PYTHON_HEADER = re.compile(r"__has_include\s*\([^)]*[Pp]y")
+
+
+def command_digest(config: LauncherConfig, command: Compile) -> str:
+    """The same for one compilation in any folder and for any Python."""
+    # A macro's value reaches the object as it is, whatever path it holds.
+    flags = [
+        word if flag.name == "-D" else config.stable(word)
+        for flag in command.flags
+        for word in flag.words
+    ]
+    folder = _without_python(config.stable(os.getcwd()))
+    return _digest([command.tool, folder, config.stable(command.source), flags])
+
+
+def cache_key(config: LauncherConfig, command: Compile) -> str:
+    """The store adds the content of every file that the compiler read."""
+    return _digest(
+        [
+            config.identity,
+            config.roots if config.real_paths else None,
+            command_digest(config, command),
+            [config.stable(os.environ.get(name, "")) for name in _VARIABLES],
+            sorted({_without_python(config.stable(name)) for name in _includable(config, command)}),
+        ]
+    )
+
+
+def _includable(config: LauncherConfig, command: Compile) -> Iterator[str]:
+    """A new header can hide an old one, or flip `__has_include`, though no input has changed."""
+    searched = [os.environ.get(name, "") for name in _VARIABLES] + command.values(INCLUDE_DIR)
+    folders = {absolute(each) for entry in searched for each in re.split("[:,]", entry) if each}
+    outside = [
+        folder
+        for folder in folders
+        if config.root_of(folder) != "src" and not config.is_provided(folder)
+    ]
+    sources: dict[str, list[str]] = {}
+    for top in (config.roots["src"], *outside):
+        for folder, children, names in os.walk(top):
+            children[:] = [name for name in children if not _OUTPUT_FOLDER.fullmatch(name)]
+            for name in names:
+                if name.endswith(_HEADER_SUFFIXES) or ("." not in name and folder in folders):
+                    yield os.path.join(folder, name)
+                elif name.endswith(SOURCE_SUFFIXES):
+                    sources.setdefault(name, []).append(os.path.join(folder, name))
+    # A source file can only hide one of its own name, so most new ones cost no recompilation.
+    yield from (path for paths in sources.values() if len(paths) > 1 for path in paths)
+
+
+def unsafe_to_keep(config: LauncherConfig, inputs: Iterable[str], started_ns: int) -> str | None:
+    """Why the listed inputs do not determine the object, if they do not."""
+    for name in inputs:
+        if config.is_provided(name):
+            continue
+        path = Path(name)
+        if not path.is_file() or path.stat().st_ctime_ns > started_ns:
+            return f"{path.name} changed during the compilation"
+        if Path(f"{name}.gch").exists():
+            return f"{path.name} is precompiled"
+        text = path.read_text(errors="replace")
+        if found := _HIDDEN_INPUT.search(text) or _ASKS_FOR_PYTHON_HEADER.search(text):
+            return f"{path.name} uses {found[0]}"
+    return None
+
+
+def _without_python(path: str) -> str:
+    folder, build, rest = path.partition("/src/build/")
+    first, slash, below = rest.partition("/")
+    return folder + build + _PYTHON_IN_NAME.sub("", first) + slash + below
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -1,0 +1,114 @@
+"""What a build runs when it calls gcc, g++ or nvcc: `launcher WORK TOOL ARGUMENTS...`."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from wheelyard import process
+from wheelyard.compiler import stages
+from wheelyard.compiler.command import (
+    HOST_COMPILER,
+    INCLUDE_DIR,
+    Compile,
+    Flag,
+    is_source,
+    linked_output,
+    parse_compile,
+    parse_flags,
+)
+from wheelyard.compiler.config import Event, LauncherConfig, absolute
+from wheelyard.compiler.depfile import write_depfile
+
+# Set while a compiler that holds a job slot may call another.
+_NESTED = "WHEELYARD_NESTED"
+
+
+def main(work: str, tool: str, *arguments: str) -> int:
+    config = LauncherConfig.load(Path(work))
+    if tool in stages.STAGES:
+        process.become([config.tools[tool], *stages.stable_arguments(config, list(arguments))])
+    flags = _flags(config, tool, list(arguments))
+    if _NESTED not in os.environ and (command := parse_compile(tool, flags)):
+        return _compile(config, command)
+    return _pass_on(config, tool, flags)
+
+
+def _flags(config: LauncherConfig, tool: str, arguments: list[str]) -> list[Flag]:
+    if tool == "nvcc":
+        before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
+        arguments = before + arguments + shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
+    flags = [flag for flag in parse_flags(arguments) if not _names_launcher(config, flag)]
+    includes_torch = any(
+        flag.name in INCLUDE_DIR and config.root_of(flag.value or "") == "torch" for flag in flags
+    )
+    sets_abi = any((flag.value or "").startswith("_GLIBCXX_USE_CXX11_ABI") for flag in flags)
+    if includes_torch and not sets_abi:
+        flags += parse_flags([f"-D_GLIBCXX_USE_CXX11_ABI={int(bool(config.cxx11_abi))}"])
+    if any(map(is_source, flags)):
+        search = f"-idirafter{config.package_headers}"
+        flags += parse_flags([f"-Xcompiler={search}" if tool == "nvcc" else search])
+    return flags
+
+
+def _names_launcher(config: LauncherConfig, flag: Flag) -> bool:
+    if flag.name not in HOST_COMPILER or not flag.value:
+        return False
+    return (shutil.which(flag.value) or flag.value).startswith(f"{config.work}/bin")
+
+
+def _compile(config: LauncherConfig, command: Compile) -> int:
+    from wheelyard.compiler.compilation import Compilation
+
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory(dir=f"{config.work}/scratch") as scratch:
+        result = Compilation(config, command, Path(scratch)).run()
+    messages = config.real(result.built.messages)
+    if not config.real_paths:
+        # The build folder will be gone; the same path works in the checkout.
+        messages = messages.replace(f"{config.roots['src']}/", "")
+    sys.stderr.buffer.write(messages.encode(errors="replace"))
+    source = absolute(command.source)
+    Event(
+        source=source.removeprefix(f"{config.roots['src']}/"),
+        outcome=result.outcome,
+        note=result.note,
+        seconds=time.monotonic() - started,
+        uses_torch=any(config.root_of(name) == "torch" for name in result.built.inputs),
+        directory=os.getcwd(),
+        arguments=[config.tools[command.tool], *command.words(), source],
+    ).record(Path(config.work))
+    if result.outcome == "failed":
+        return 1
+    if command.depfile:
+        write_depfile(Path(command.depfile), command.dep_target, result.built.inputs)
+    return 0
+
+
+def _pass_on(config: LauncherConfig, tool: str, flags: list[Flag]) -> int:
+    words = [word for flag in flags for word in flag.words]
+    output = linked_output(flags) if tool != "nvcc" else None
+    if output:
+        words = [*config.link_before, *words, *config.link_after]
+    if tool == "nvcc" and not any(flag.name in HOST_COMPILER for flag in flags):
+        words += ["-ccbin", f"{config.work}/bin/g++"]  # so that its links come through here
+    command, env = [config.tools[tool], *words], os.environ | {_NESTED: "1"}
+    if _NESTED in os.environ or not (output or any(map(is_source, flags))):
+        status = process.forward(command, env=env)
+    else:
+        from wheelyard.compiler.budget import job_slots
+
+        with job_slots(Path(config.locks), config.jobs):
+            status = process.forward(command, env=env)
+    if status == 0 and output and os.path.isfile(output):
+        # Evidence that a binary in the wheel was made here, and not downloaded.
+        with tempfile.NamedTemporaryFile(dir=f"{config.work}/linked", delete=False) as copy:
+            shutil.copyfile(output, copy.name)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

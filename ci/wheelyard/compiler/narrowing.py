@@ -1,0 +1,191 @@
+"""Decides whether a source file means the same with less of `<torch/extension.h>`.
+
+That header brings in Python and all of torch's C++ frontend, which few kernels use. Without them
+a file compiles several times faster, and its object is the same for every Python. But a file can
+also compile without them and mean something else, so success alone proves nothing.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from wheelyard.compiler.declarations import (
+    Declared,
+    Namespace,
+    Outline,
+    Statement,
+    Uses,
+    declared,
+    imported_namespace,
+    outline,
+)
+from wheelyard.compiler.preprocessed import Preprocessed, only_code
+
+# Python.h includes these, and without the first two `abs(0.5)` would call C's `abs(int)`.
+_EXTENSION_H = ("torch/all.h", "math.h", "stdlib.h", "inttypes.h", "unistd.h")
+OVERLAYS: dict[str, dict[str, tuple[str, ...]]] = {
+    "types": {"extension.h": _EXTENSION_H, "all.h": ("torch/types.h", "torch/version.h")},
+    "all": {"extension.h": _EXTENSION_H},
+}
+"""Narrowest first: what each replaced header of torch includes instead."""
+
+BINDING = re.compile(r"\bPYBIND11_MODULE\b|\bPyMODINIT_FUNC\b")
+# The check sees one Python's headers. These are the names that another's may define.
+_PYTHON_NAME = re.compile(r"_?(Py[A-Z_]|PY_|PYBIND)\w*|(HAVE|SIZEOF|ALIGNOF)_\w+")
+# Named with __COUNTER__, which the dropped headers advance. They are local to the file.
+_REGISTRATION = re.compile(r"\b(TORCH_LIBRARY\w+_)\d+\b")
+
+
+def write_overlays(folder: Path) -> None:
+    for level, headers in OVERLAYS.items():
+        (folder / level / "torch").mkdir(parents=True)
+        for header, includes in headers.items():
+            lines = "".join(f"#include <{name}>\n" for name in includes)
+            (folder / level / "torch" / header).write_text(lines)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A source file, preprocessed as the build asked for it."""
+
+    full: Preprocessed
+    is_provided: Callable[[str], bool]
+
+    @cached_property
+    def own_files(self) -> set[str]:
+        return {
+            name for name in self.full.files if not self.is_provided(name) and Path(name).is_file()
+        }
+
+    @cached_property
+    def uses(self) -> Uses:
+        # As written, for the branches of every #if; and expanded, for what macros add.
+        written = "\n".join(Path(name).read_text(errors="replace") for name in self.own_files)
+        written = re.sub(r"(?m)^\s*#\s*include\s*<.*?>", "", written.replace("\\\n", ""))
+        return Uses.of(only_code(written) + "\n" + only_code(self.full.text_of(self.own_files)))
+
+    @cached_property
+    def outline(self) -> Outline:
+        return outline(self.full.parts)
+
+    @property
+    def can_shrink(self) -> bool:
+        return any(name.endswith("/torch/all.h") for name in self.full.files)
+
+    def objection(self, narrowed: Preprocessed, overlay: str) -> str | None:
+        """Why `narrowed` may not be the same program, or None if it is."""
+        return next(self._objections(narrowed, overlay), None)
+
+    def _objections(self, narrowed: Preprocessed, overlay: str) -> Iterator[str]:
+        for word in sorted(self.uses.words):
+            definitions = set(self.full.macros.get(word, ()))
+            if definitions != set(narrowed.macros.get(word, ())):
+                yield f"uses the macro {word}"
+            if not definitions and _PYTHON_NAME.fullmatch(word):
+                yield f"uses {word}"
+        for name in sorted(narrowed.files - self.full.files):
+            # torch has twin headers, of which `#pragma once` admits whichever comes first.
+            if not name.startswith(overlay) and "/torch/include/" not in name:
+                yield f"would gain {name}"
+        if self._own_words(self.full) != self._own_words(narrowed):
+            yield "would preprocess differently"
+        lookup = _Lookup(self.outline, narrowed.files, self.uses)
+        yield from (f"uses {name}" for name in lookup.names_at_risk())
+
+    def _own_words(self, unit: Preprocessed) -> list[str]:
+        return re.findall(r"\w+|\S", _REGISTRATION.sub(r"\1", unit.text_of(self.own_files)))
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    """Finds names that the code uses, and that could be found in a header that is dropped."""
+
+    outline: Outline
+    kept_files: set[str]
+    uses: Uses
+
+    @cached_property
+    def _kept_namespaces(self) -> set[Namespace]:
+        return {(), *(name for file, name in self.outline.namespaces if file in self.kept_files)}
+
+    @cached_property
+    def _kept_heads(self) -> dict[Namespace, list[str]]:
+        heads = defaultdict(list)
+        for statement in self.outline.statements:
+            if statement.file in self.kept_files:
+                heads[statement.namespace].append(statement.head)
+        return heads
+
+    @cached_property
+    def _importers(self) -> dict[str, set[str]]:
+        """For `at`, the namespaces such as `torch` that say `using namespace at`."""
+        importers = defaultdict(set)
+        for statement in self.outline.statements:
+            if imported := imported_namespace(statement.head):
+                importers[imported].add(_last(statement.namespace))
+        return importers
+
+    def names_at_risk(self) -> Iterator[str]:
+        # A namespace that is dropped whole can be reached only through its own name.
+        for namespace in sorted({name for _, name in self.outline.namespaces}):
+            parent = namespace[:-1]
+            is_new = namespace not in self._kept_namespaces and parent in self._kept_namespaces
+            if is_new and self._can_name(parent, namespace[-1]):
+                yield "::".join(namespace)
+        for statement in self.outline.statements:
+            if (
+                statement.file not in self.kept_files
+                and statement.namespace in self._kept_namespaces
+            ):
+                yield from self._at_risk_in(statement)
+
+    def _at_risk_in(self, statement: Statement) -> Iterator[str]:
+        namespace = statement.namespace
+        if imported := imported_namespace(statement.head):
+            is_named = not namespace or namespace[-1] in self.uses.words
+            if is_named and not self._keeps_import(namespace, imported):
+                yield f"names that {'::'.join(namespace)} takes from {imported}"
+        for each in declared(statement.head):
+            if each.name in self.uses.words and self._matters(statement, each):
+                yield "::".join((*namespace, each.name))
+
+    def _matters(self, statement: Statement, each: Declared) -> bool:
+        namespace = statement.namespace
+        if each.kind == "name":
+            return self._can_name(namespace, each.name) and not self._keeps(namespace, each.name)
+        # `using at::Tensor` adds nothing to `using namespace at`, unless a namesake would hide it.
+        is_repeat = each.kind == "using" and self._keeps_import(namespace, each.mentions[0])
+        if is_repeat and not self._keeps(namespace, each.name):
+            return False
+        # The standard library overloads and specializes only for a header's own types.
+        if namespace == ("std",) and "/c++/" in statement.file:
+            return False
+        if each.kind == "specialization":
+            return not each.mentions or not self.uses.words.isdisjoint(each.mentions)
+        return each.name in self.uses.called or self._can_name(namespace, each.name)
+
+    def _keeps(self, namespace: Namespace, name: str) -> bool:
+        heads = (head for head in self._kept_heads[namespace] if name in head)
+        return any(each.name == name for head in heads for each in declared(head))
+
+    def _keeps_import(self, namespace: Namespace, imported: str) -> bool:
+        return imported in map(imported_namespace, self._kept_heads[namespace])
+
+    def _can_name(self, namespace: Namespace, name: str) -> bool:
+        if not namespace:
+            # Any other global that the code used would be a compile error once dropped.
+            return any(scope == name for scope, _ in self.uses.qualified)
+        scopes = {namespace[-1]}
+        while more := {each for scope in scopes for each in self._importers[scope]} - scopes:
+            scopes |= more
+        is_open = not scopes.isdisjoint({"", *self.uses.opened})
+        return (is_open and name in self.uses.unqualified) or any(
+            (scope, name) in self.uses.qualified for scope in scopes
+        )
+
+
+def _last(namespace: Namespace) -> str:
+    return namespace[-1] if namespace else ""
