@@ -1,0 +1,1 @@
+"""Compilers, Pythons and torch, fetched into a shared cache."""

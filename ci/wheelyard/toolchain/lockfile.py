@@ -1,0 +1,88 @@
+"""`wheelyard.lock`: the exact versions that answer each request."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from wheelyard.errors import SettingsError
+from wheelyard.toolchain.requests import Request
+
+LOCK_NAME = "wheelyard.lock"
+_FORMAT = 1
+
+
+class _Solution(msgspec.Struct):
+    title: str
+    source: str
+    platform: str
+    wants: tuple[str, ...]
+    pins: list[str]
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+class _Document(_Header):
+    solutions: list[_Solution]
+
+
+@dataclass(frozen=True)
+class Lock:
+    solutions: list[_Solution] | None
+    """None for a project without a lock file."""
+
+    @classmethod
+    def of(cls, solved: Mapping[Request, list[str]]) -> Self:
+        return cls([_Solution(**vars(request), pins=pins) for request, pins in solved.items()])
+
+    @classmethod
+    def load(cls, root: Path) -> Self:
+        path = root / LOCK_NAME
+        if not path.exists():
+            return cls(None)
+        try:
+            text = path.read_text("utf-8-sig")
+            if (found := msgspec.json.decode(text, type=_Header).format) != _FORMAT:
+                raise SettingsError(
+                    f"{path} has format {found}, and this wheelyard reads format {_FORMAT}.",
+                    "Upgrade wheelyard.",
+                )
+            return cls(msgspec.json.decode(text, type=_Document).solutions)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise SettingsError(
+                f"{path} is damaged: {error}", "Restore it, or delete it and run `invoke lock`."
+            ) from None
+
+    def pins(self, request: Request) -> list[str]:
+        """Empty without a lock file."""
+        if self.solutions is None:
+            return []
+        for each in self.solutions:
+            if (each.source, each.platform) == (request.source, request.platform) and (
+                set(each.wants) == set(request.wants)
+            ):
+                return each.pins
+        raise SettingsError(
+            f"{LOCK_NAME} has no entry for {request.title} on {request.platform}, "
+            "as the settings now ask for it.",
+            "Run `invoke lock`.",
+        )
+
+
+def write_lock(root: Path, lock: Lock) -> Path:
+    """Entries for other platforms, written on other machines, stay."""
+    solutions = list(lock.solutions or ())
+    platforms = {each.platform for each in solutions}
+    solutions += [
+        each for each in Lock.load(root).solutions or () if each.platform not in platforms
+    ]
+    solutions.sort(key=lambda each: (each.platform, each.source, each.wants))
+    draft = root / f"{LOCK_NAME}.part"
+    document = msgspec.to_builtins(_Document(_FORMAT, solutions))
+    draft.write_text(json.dumps(document, indent=1) + "\n", newline="\n")
+    return draft.replace(root / LOCK_NAME)

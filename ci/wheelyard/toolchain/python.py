@@ -1,0 +1,32 @@
+"""A cell's Python."""
+
+from pathlib import Path
+
+from wheelyard.plan.cells import Cell
+from wheelyard.toolchain.cache import Cache, Entry
+from wheelyard.toolchain.conda import conda_prefix
+from wheelyard.toolchain.lockfile import Lock
+from wheelyard.toolchain.requests import python_request
+
+# setuptools compiles with the flags that Python was built with. conda's point into its own prefix
+# and differ between versions. These are manylinux's, without -g, and the same for every Python.
+_BUILD_VARIABLES = {
+    "CC": "gcc",
+    "CXX": "g++",
+    "CFLAGS": "-pthread -fno-strict-overflow -Wsign-compare -DNDEBUG -O3 -Wall",
+    "CPPFLAGS": "",
+    "LDFLAGS": "",
+    "LDSHARED": "gcc -pthread -shared",
+    "LDCXXSHARED": "g++ -pthread -shared",
+}
+
+
+def python_prefix(cache: Cache, lock: Lock, cell: Cell) -> Entry:
+    return conda_prefix(cache, lock, python_request(cell), _use_common_flags)
+
+
+def _use_common_flags(prefix: Path) -> None:
+    for path in {each.resolve() for each in prefix.glob("lib/python3*/_sysconfigdata_*.py")}:
+        text = path.read_text()
+        path.unlink()  # it may be a hard link to the download
+        path.write_text(f"{text}\nbuild_time_vars.update({_BUILD_VARIABLES!r})\n")
