@@ -1,0 +1,1 @@
+"""Facts read from binaries, and rules over those facts."""

@@ -1,0 +1,140 @@
+"""Runs the project's own PEP 517 backend in a workspace."""
+
+import email
+import importlib.metadata
+import logging
+import tarfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from build import (
+    BuildBackendException,
+    BuildException,
+    BuildSystemTableValidationError,
+    ProjectBuilder,
+)
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pyproject_hooks import BuildBackendWarning
+
+from wheelyard import process
+from wheelyard.builders.diagnosis import explain
+from wheelyard.builders.workspace import Job, Workspace, clean_workspace
+from wheelyard.errors import BuildError, SettingsError
+from wheelyard.plan.versions import dotted
+
+Distribution = Literal["sdist", "wheel", "editable"]
+
+
+@dataclass(frozen=True)
+class Sdist:
+    path: Path
+    version: str
+    """Without any label that the project added."""
+
+    def unpack(self, destination: Path) -> Path:
+        with tarfile.open(self.path) as archive:
+            archive.extractall(destination.with_name("unpacked"), filter="data")
+        (top,) = destination.with_name("unpacked").iterdir()
+        return top.rename(destination)
+
+
+def build_requirements(project: Path) -> list[str]:
+    try:
+        return sorted(ProjectBuilder(project).build_system_requires)
+    except (BuildException, BuildSystemTableValidationError) as error:
+        raise SettingsError(f"{project.name} cannot be built: {error}") from None
+
+
+@dataclass(frozen=True)
+class Backend:
+    workspace: Workspace
+    project: Path
+    distribution: Distribution
+
+    def unmet_requirements(self) -> list[str]:
+        """Those that the backend names only when asked, such as `setup_requires`."""
+        site = [str(self.workspace.environment.site)]
+        installed = {
+            canonicalize_name(each.name): each.version
+            for each in importlib.metadata.distributions(path=site)
+        }
+        python = dotted(self.workspace.job.cell.python.version)
+        markers = {"python_version": python, "python_full_version": python}
+        with self._builder() as (builder, settings):
+            asked = map(Requirement, builder.get_requires_for_build(self.distribution, settings))
+        return [
+            str(each)
+            for each in asked
+            if (name := canonicalize_name(each.name)) != "torch"
+            and (not each.marker or each.marker.evaluate(markers))
+            and not (name in installed and each.specifier.contains(installed[name], True))
+        ]
+
+    def build(self, folder: Path) -> Path:
+        with self._builder() as (builder, settings):
+            return Path(builder.build(self.distribution, folder, settings))
+
+    @contextmanager
+    def _builder(self) -> Iterator[tuple[ProjectBuilder, dict[str, str]]]:
+        workspace, job = self.workspace, self.workspace.job
+
+        def run(
+            cmd: Sequence[str],
+            cwd: str | None = None,
+            extra_environ: Mapping[str, str] | None = None,
+        ) -> None:
+            env = workspace.variables | dict(extra_environ or {})
+            finished = process.attempt(cmd, cwd=self.project, env=env, log=job.log)
+            if finished.status:
+                raise explain(finished.output, job.plan.root, self.project)
+
+        # Neither build's own progress nor the backend's warnings belong among the cells' lines.
+        logging.getLogger("build").setLevel(logging.WARNING)
+        warnings.filterwarnings("ignore", category=BuildBackendWarning)
+        python = str(workspace.environment.python)
+        try:
+            yield (
+                ProjectBuilder(self.project, python_executable=python, runner=run),
+                job.cell.options.config_settings,
+            )
+        except BuildBackendException as error:
+            if isinstance(error.exception, BuildError):
+                raise error.exception from None
+            raise BuildError(
+                f"The build backend failed: {error}", "Check [build-system] in pyproject.toml."
+            ) from None
+
+
+@contextmanager
+def ready_backend(
+    job: Job,
+    distribution: Distribution,
+    requires: Sequence[str],
+    fill: Callable[[Path], Path],
+    version: str | None = None,
+) -> Iterator[Backend]:
+    """In a clean workspace. `fill` puts the sources in a folder and returns the project in it."""
+    with clean_workspace(job, job.environment(requires), version) as workspace:
+        backend = Backend(workspace, fill(workspace.source), distribution)
+        if not (unmet := backend.unmet_requirements()):
+            yield backend
+            return
+    with clean_workspace(job, job.environment(requires, unmet), version) as workspace:
+        yield Backend(workspace, fill(workspace.source), distribution)
+
+
+def read_sdist(path: Path) -> Sdist:
+    with tarfile.open(path) as archive:
+        for member in archive:
+            if Path(member.name).parts[1:] == ("PKG-INFO",) and (
+                file := archive.extractfile(member)
+            ):
+                version = email.message_from_bytes(file.read())["Version"]
+                return Sdist(path, Version(version).public)
+    raise BuildError(f"The backend made {path.name} without a PKG-INFO.")

@@ -1,0 +1,90 @@
+"""Makes torch describe the cell's target to a build script, rather than the build machine.
+
+This runs in every Python that a cell can have, from 3.8 on.
+"""
+
+from __future__ import annotations
+
+import importlib.abc
+import importlib.util
+import os
+import re
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+_ARCH = re.compile(r"(\d+)\.(\d)([af]?)(\+PTX)?")
+_ARCH_FLAG = re.compile(r"(^|\s)--?(gencode|generate-code|arch|gpu-architecture)\b")
+
+
+def _patch_torch(torch: Any) -> None:
+    archs = _ARCH.findall(os.environ["WHEELYARD_ARCHS"])
+    # As if one GPU of each declared architecture were present.
+    gpus = list(dict.fromkeys((int(major), int(minor)) for major, minor, _, _ in archs))
+
+    def capability(device: Any = None) -> tuple[int, int]:
+        index = device if isinstance(device, int) else getattr(device, "index", None)
+        return gpus[index or 0]
+
+    def properties(device: Any = None) -> SimpleNamespace:
+        major, minor = capability(device)
+        return SimpleNamespace(major=major, minor=minor, name=f"sm_{major}{minor}")
+
+    torch.cuda.is_available = lambda: bool(gpus)
+    torch.cuda.device_count = lambda: len(gpus)
+    if gpus:
+        torch.cuda.current_device = lambda: 0
+        torch.cuda.get_device_capability = capability
+        torch.cuda.get_device_properties = properties
+    else:
+        torch.version.cuda = None
+        torch.cuda._is_compiled = torch.backends.cuda.is_built = lambda: False
+
+
+def _patch_cpp_extension(module: Any) -> None:
+    original = module._get_cuda_arch_flags
+
+    # torch rejects architectures newer than itself, and takes -march for a GPU flag.
+    def arch_flags(flags: list[str] | None = None) -> Any:
+        if any(_ARCH_FLAG.search(str(flag)) for flag in flags or ()):
+            return []
+        names = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
+        matches = [match for match in map(_ARCH.fullmatch, names) if match]
+        if not names or len(matches) < len(names):
+            return original(flags)
+        result = []
+        for match in matches:
+            sm = "".join(match.group(1, 2, 3))
+            kinds = ("sm", "compute") if match[4] else ("sm",)
+            result += [f"-gencode=arch=compute_{sm},code={kind}_{sm}" for kind in kinds]
+        return sorted(set(result))
+
+    module._get_cuda_arch_flags = arch_flags
+
+
+class _PatchAfterImport(importlib.abc.MetaPathFinder):
+    def __init__(self) -> None:
+        self.pending = {"torch": _patch_torch, "torch.utils.cpp_extension": _patch_cpp_extension}
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
+        patch = self.pending.pop(name, None)
+        if patch is None:
+            return None
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.pending[name] = patch  # a script may only be asking whether torch exists
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                patch(module)
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec
+
+
+if "WHEELYARD_ARCHS" in os.environ:
+    sys.meta_path.insert(0, _PatchAfterImport())

@@ -1,0 +1,103 @@
+"""Installs a finished wheel beside the cell's torch, and loads its native files."""
+
+import ctypes.util
+import fnmatch
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard import process
+from wheelyard.audit.elf import Binary
+from wheelyard.builders.finish import DRIVER_LIBRARIES, FinishedWheel, installed_path
+from wheelyard.builders.workspace import INJECTED, Workspace
+from wheelyard.errors import CheckError
+
+_MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
+_NEEDS_MORE = re.compile(
+    r"^ModuleNotFoundError|(CUDA|NVIDIA) driver|stub library|no CUDA|CUDA_ERROR_(STUB|NO_DEVICE)",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    files: list[str]
+    not_loaded: dict[str, str]
+    """Files that need something this machine lacks, and what that is."""
+    used_driver_stub: bool
+
+
+def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
+    job, environment = workspace.job, workspace.environment
+    site = workspace.path / "installed"
+    install = ["pip", "install", "--no-deps", "--no-cache", f"--python={environment.python}"]
+    job.uv.run([*install, f"--target={site}", str(wheel.path)], f"install {wheel.path.name}")
+    # The RPATHs lead to torch from where the wheel is installed.
+    for neighbour in ("torch", "nvidia") if environment.torch else ():
+        if not (site / neighbour).exists():
+            (site / neighbour).symlink_to(environment.site / neighbour)
+    libraries = {
+        path: binary
+        for name, binary in wheel.binaries.items()
+        if (path := installed_path(name)) and ".so" in Path(name).suffixes
+        # Bundled libraries are loaded through the modules that need them.
+        if not path.partition("/")[0].endswith(".libs")
+    }
+    files = [[str(site / path), _module(path, binary)] for path, binary in libraries.items()]
+    request = workspace.path / "load.json"
+    request.write_text(
+        json.dumps({"site": str(site), "torch": bool(environment.torch), "files": files})
+    )
+    stubs = _driver_stubs(workspace, wheel)
+    env = {"PATH": workspace.variables["PATH"], "HOME": str(workspace.path / "tmp")}
+    env |= {"LD_LIBRARY_PATH": str(stubs)} if stubs else {}
+    command: process.Command = [environment.python, "-I", INJECTED / "load_modules.py", request]
+    process.run(command, "load the wheel", cwd=workspace.path / "tmp", env=env, log=job.log)
+
+    not_loaded = {}
+    for number, path in enumerate(libraries):
+        step, error = json.loads(Path(f"{request}.{number}").read_text())
+        if error:
+            not_loaded[path] = _excuse(workspace, path, step, error.replace(f"{site}/", ""))
+    return Loaded([path for path in libraries if path not in not_loaded], not_loaded, bool(stubs))
+
+
+def _module(path: str, binary: Binary) -> str | None:
+    *package, file = path.split("/")
+    name = file.partition(".")[0]
+    return ".".join([*package, name]) if name in binary.python_modules else None
+
+
+def _driver_stubs(workspace: Workspace, wheel: FinishedWheel) -> Path | None:
+    needed = {library for binary in wheel.binaries.values() for library in binary.libraries}
+    folder = workspace.path / "stubs"
+    for library in filter(lambda name: _matches(name, DRIVER_LIBRARIES), needed):
+        stem = library.partition(".so")[0]
+        stub = workspace.cuda_home / "lib64/stubs" / f"{stem}.so"
+        if stub.exists() and not ctypes.util.find_library(stem.removeprefix("lib")):
+            folder.mkdir(exist_ok=True)
+            (folder / library).symlink_to(stub)
+    return folder if folder.exists() else None
+
+
+def _excuse(workspace: Workspace, path: str, step: str, error: str) -> str:
+    """Why this machine cannot load the file. Any other failure would be the users' too."""
+    left_to_users = (*DRIVER_LIBRARIES, *workspace.job.cell.options.repair_exclude)
+    if (missing := _MISSING_LIBRARY.search(error)) and _matches(missing[1], left_to_users):
+        return f"it needs {missing[1]}, which is left to the user's machine"
+    if step == "import" and _NEEDS_MORE.search(error):
+        return f"it links, but its initialization raised {error}"
+    if symbol := re.search(r"undefined symbol: (\w+)", error):
+        demangler = workspace.job.compilers.tool("c++filt")
+        readable = process.read([demangler, symbol[1]], "demangle a symbol").strip()
+        raise CheckError(
+            f"{path} cannot be loaded: nothing defines {readable}.",
+            "Check that its source file is compiled and in the sdist, that its library is linked, "
+            "and that the build does not force a C++ ABI other than torch's.",
+        )
+    raise CheckError(f"{path} cannot be loaded: {error}")
+
+
+def _matches(library: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatch(library, pattern) for pattern in patterns)

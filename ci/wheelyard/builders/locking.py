@@ -1,0 +1,39 @@
+"""Solves everything that the plan's cells need, and writes the lock file."""
+
+from pathlib import Path
+
+from wheelyard.builders.backend import build_requirements
+from wheelyard.builders.report import make_console
+from wheelyard.errors import ToolchainError
+from wheelyard.plan.matrix import Plan
+from wheelyard.toolchain import requests
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.conda import solve_conda
+from wheelyard.toolchain.environment import Uv
+from wheelyard.toolchain.lockfile import Lock, write_lock
+from wheelyard.toolchain.python import python_prefix
+
+
+def lock_plan(plan: Plan) -> Path:
+    cache, console = Cache.from_environment(), make_console()
+    requires = build_requirements(plan.root)
+    solved: dict[requests.Request, list[str]] = {}
+    with cache.in_use():
+        for cell in plan.cells:
+            if cell.obstacle:
+                console.print(f"{cell} is not locked: {cell.obstacle}.")
+                continue
+            for make in (
+                requests.python_request,
+                requests.runtime_request,
+                requests.compilers_request,
+            ):
+                if (request := make(cell)) not in solved:
+                    solved[request] = solve_conda(cache, request)
+            if (request := requests.environment_request(cell, requires)) not in solved:
+                python = python_prefix(cache, Lock.of(solved), cell).path / "bin/python"
+                solved[request] = Uv(cache, cell).solve(request, python)
+            console.print(f"{cell} is locked.")
+    if not solved:
+        raise ToolchainError("None of the cells can be built on this machine.")
+    return write_lock(plan.root, Lock.of(solved))

@@ -1,0 +1,209 @@
+"""Builds a list of cells: the order, what they share, and when a wheel may enter `dist/`."""
+
+import itertools
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from wheelyard.builders import source
+from wheelyard.builders.backend import Sdist, build_requirements, read_sdist, ready_backend
+from wheelyard.builders.finish import finish_wheel
+from wheelyard.builders.loading import load_wheel
+from wheelyard.builders.outcome import Outcome
+from wheelyard.builders.report import Reporter, describe, print_summary
+from wheelyard.builders.workspace import Job, clean_workspace
+from wheelyard.compiler.budget import machine_budget
+from wheelyard.compiler.config import read_events
+from wheelyard.errors import BuildError, CheckError, SettingsError, ToolchainError, WheelyardError
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.compatibility import listed
+from wheelyard.plan.matrix import Plan
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.lockfile import Lock
+
+STATE_FOLDER = Path(".nox/wheelyard")
+_POLL_SECONDS = 0.5
+
+
+def build_session(plan: Plan, session: str | None, *, plain: bool = False) -> None:
+    """One session's cells, or with None all that this machine can build, into `dist/`."""
+    cells = plan.select(session) if session else plan.cells
+    unbuildable = [cell for cell in cells if cell.obstacle]
+    buildable = [cell for cell in cells if not cell.obstacle]
+    outcomes = build_cells(plan, buildable, plain=plain or plan.settings.plain)
+    print_summary(outcomes, unbuildable)
+    raise_failures(outcomes)
+
+
+def raise_failures(outcomes: Sequence[Outcome]) -> None:
+    if not outcomes:
+        raise ToolchainError("None of these cells can be built on this machine.")
+    if failed := [outcome for outcome in outcomes if outcome.error]:
+        only_settings = all(isinstance(outcome.error, SettingsError) for outcome in failed)
+        kind = SettingsError if only_settings else BuildError
+        raise kind(f"No wheel for {listed(outcome.cell for outcome in failed)}.")
+
+
+def build_cells(
+    plan: Plan, cells: Sequence[Cell], *, plain: bool = False, out: Path | None = None
+) -> list[Outcome]:
+    """Every cell is tried; one that fails has its error in its outcome."""
+    cache, lock = Cache.from_environment(), Lock.load(plan.root)
+    with cache.in_use(), cache.work_folder() as folder, Reporter() as reporter:
+        # One snapshot, so that an edit during a long run does not reach only some of the wheels.
+        project = source.stage(plan.root, folder / "checkout", plan.settings.submodules)
+        run = _Run(plan, cache, lock, plain, folder, project, reporter)
+        for _, group in itertools.groupby(cells, key=lambda cell: (cell.target, cell.torch)):
+            run.build_group(list(group), out or plan.root / "dist")
+        return run.outcomes
+
+
+@dataclass
+class _Run:
+    plan: Plan
+    cache: Cache
+    lock: Lock
+    plain: bool
+    folder: Path
+    project: Path
+    reporter: Reporter
+    outcomes: list[Outcome] = field(default_factory=list)
+    sdists: dict[object, Sdist] = field(default_factory=dict)
+    sdist_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def build_group(self, cells: Sequence[Cell], out: Path) -> None:
+        """The first Python goes alone: its objects, or even its wheel, serve the others."""
+        self._settle(self._attempt(cells[0]), out)
+        pool = ThreadPoolExecutor(machine_budget(self.plan.settings.memory_per_job))
+        try:
+            # Chosen before any starts, so that the result does not depend on their timing.
+            servers = [self._server(cell) for cell in cells[1:]]
+            for outcome in pool.map(self._attempt_with, cells[1:], servers):
+                self._settle(outcome, out)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _server(self, cell: Cell) -> Outcome | None:
+        for earlier in self.outcomes:
+            if (
+                earlier.wheel
+                and cell.is_served_by(earlier.wheel.path.name)
+                and (not cell.torch or str(cell.torch) in earlier.wheel.torch)
+                and set(cell.archs) <= set(earlier.cell.archs)
+            ):
+                return earlier
+        return None
+
+    def _attempt(self, cell: Cell) -> Outcome:
+        return self._attempt_with(cell, self._server(cell))
+
+    def _attempt_with(self, cell: Cell, server: Outcome | None) -> Outcome:
+        outcome = Outcome(cell, self.plan.root / STATE_FOLDER / "logs" / f"{cell}.log")
+        outcome.log.parent.mkdir(parents=True, exist_ok=True)
+        started = time.monotonic()
+        with outcome.log.open("w", encoding="utf-8", buffering=1) as log:
+
+            def announce(step: str) -> None:
+                print(f"== {step}", file=log)
+                self.reporter.step(cell, step)
+
+            job = Job(self.plan, cell, self.cache, self.lock, self.plain, log, announce)
+            try:
+                announce("getting the toolchain" + " and torch" * bool(cell.torch))
+                if server:
+                    self._load_served(job, outcome, server)
+                else:
+                    self._build(job, outcome)
+            except WheelyardError as error:
+                print(error, file=log)
+                outcome.wheel, outcome.error = None, error
+        outcome.seconds = time.monotonic() - started
+        self.reporter.done(outcome)
+        return outcome
+
+    def _build(self, job: Job, outcome: Outcome) -> None:
+        requires = build_requirements(self.project)
+        sdist = self._sdist(job, requires)
+        with ready_backend(job, "wheel", requires, sdist.unpack, sdist.version) as backend:
+            workspace = backend.workspace
+            job.announce(f"compiling, {job.jobs} at a time")
+            with _repeating(lambda: self._relay_events(job, workspace.path, outcome)):
+                raw = backend.build(workspace.path / "raw")
+            job.announce("repairing, checking and labelling")
+            (self.folder / str(job.cell)).mkdir()
+            outcome.wheel = finish_wheel(workspace, raw, self.folder / str(job.cell))
+            job.announce("loading")
+            outcome.loaded = load_wheel(workspace, outcome.wheel)
+
+    def _load_served(self, job: Job, outcome: Outcome, server: Outcome) -> None:
+        assert server.wheel
+        outcome.wheel, outcome.served_by = server.wheel, server.served_by or server.cell
+        environment = job.environment(build_requirements(self.project))
+        with clean_workspace(job, environment, None) as workspace:
+            job.announce(f"loading the wheel of {outcome.served_by}")
+            outcome.loaded = load_wheel(workspace, server.wheel)
+
+    def _sdist(self, job: Job, requires: Sequence[str]) -> Sdist:
+        """One for each target and torch, because a setup.py may list other sources for each."""
+
+        def fill(destination: Path) -> Path:
+            shutil.copytree(self.folder / "checkout", destination, symlinks=True)
+            return destination / self.project.relative_to(self.folder / "checkout")
+
+        key = (job.cell.target, job.cell.torch)
+        with self.sdist_lock:
+            if key not in self.sdists:
+                with ready_backend(job, "sdist", requires, fill) as backend:
+                    job.announce("making the sdist")
+                    self.sdists[key] = read_sdist(backend.build(self.folder / f"sdist-{job.cell}"))
+            return self.sdists[key]
+
+    def _relay_events(self, job: Job, work: Path, outcome: Outcome) -> None:
+        for event in read_events(work)[len(outcome.events) :]:
+            outcome.events.append(event)
+            print(f"== {describe(event)}", file=job.log)
+            self.reporter.line(job.cell, describe(event))
+
+    def _settle(self, outcome: Outcome, out: Path) -> None:
+        """Move a checked wheel to `out`, unless an earlier cell has given that name its bytes."""
+        if outcome.wheel and not outcome.served_by:
+            path = out / outcome.wheel.path.name
+            if not any(each.wheel and each.wheel.path == path for each in self.outcomes):
+                out.mkdir(parents=True, exist_ok=True)
+                draft = out / f".{outcome.cell}.part"
+                shutil.copyfile(outcome.wheel.path, draft)
+                outcome.wheel = replace(outcome.wheel, path=draft.replace(path))
+            elif self._server(outcome.cell):
+                outcome = self._attempt(outcome.cell)
+            else:
+                outcome.wheel = None
+                outcome.error = CheckError(
+                    f"Two cells made different wheels named {path.name}.",
+                    "Give this target one torch version, or one list of archs.",
+                )
+                self.reporter.done(outcome)
+        self.outcomes.append(outcome)
+
+
+@contextmanager
+def _repeating(action: Callable[[], None]) -> Iterator[None]:
+    """Do `action` now and then while the block runs, and once after it."""
+    finished = threading.Event()
+
+    def repeat() -> None:
+        while not finished.wait(_POLL_SECONDS):
+            action()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+        action()

@@ -1,0 +1,82 @@
+"""The environment variables of a build."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.environment import expand_env
+from wheelyard.plan.versions import dotted
+from wheelyard.toolchain.compilers import Compilers
+from wheelyard.toolchain.environment import Environment
+
+# What would make a wheel depend on the shell that it was built from, and release tokens.
+_WITHHELD = re.compile(
+    r"(C|CXX|CPP|LD|CUDA|AR|NVCC_(PRE|AP)PEND_)FLAGS|LD(CXX)?SHARED|AR|LD|RANLIB|CPP"
+    r"|(C|C_INCLUDE_|CPLUS_INCLUDE_|LIBRARY_|LD_LIBRARY_|LD_RUN_|PKG_CONFIG_|COMPILER_)PATH"
+    r"|GCC_EXEC_PREFIX|NVCC_CCBIN|PYTORCH_NVCC|TORCH_CUDA_ARCH_LIST|_?PYTHON\w*"
+    r"|(CUDA|CUDNN_|ROCM_|CONDA_|_CONDA_|CMAKE_|TWINE_)\w*|GITHUB_TOKEN|GH_TOKEN"
+)
+_EARLIEST_ZIP_TIME = "315532800"
+
+
+def build_variables(
+    cell: Cell,
+    work: Path,
+    compilers: Compilers,
+    environment: Environment,
+    *,
+    jobs: int,
+    version: str | None,
+) -> dict[str, str]:
+    values = {
+        "archs": ";".join(map(str, cell.archs)),
+        "cmake_archs": ";".join(arch.cmake for arch in cell.archs),
+        "cuda": dotted(cell.target.version),
+        "cuda_home": str(work / "cuda") if compilers.toolkit else "",
+        "cxx11_abi": str(int(environment.torch.cxx11_abi if environment.torch else True)),
+        "jobs": str(jobs),
+        "python": str(cell.python),
+        "target": str(cell.target),
+        "toolchain": str(compilers.prefix),
+        "torch": environment.torch.version.partition("+")[0] if environment.torch else "",
+    } | ({"version": version} if version else {})
+    env = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+    path = [work / "bin", work / "cuda/bin", environment.path / "bin", compilers.prefix / "bin"]
+    env.setdefault("SOURCE_DATE_EPOCH", _EARLIEST_ZIP_TIME)
+    env |= {
+        "PATH": os.pathsep.join(map(str, [*path, *_path_without_nvcc(env, work)])),
+        "CC": str(work / "bin/gcc"),
+        "CXX": str(work / "bin/g++"),
+        "VIRTUAL_ENV": str(environment.path),
+        "PYTHONPATH": str(work / "hooks"),
+        "PYTHONHASHSEED": "0",
+        "PYTHONNOUSERSITE": "1",
+        "PYTHONUNBUFFERED": "1",
+        "TMPDIR": str(work / "tmp"),
+        "MAX_JOBS": str(jobs),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
+        "CMAKE_PREFIX_PATH": str(compilers.prefix),
+        "PKG_CONFIG_LIBDIR": str(compilers.prefix / "lib/pkgconfig"),
+        "WHEELYARD_ARCHS": values["archs"],
+    }
+    if compilers.toolkit:
+        env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"), values["cuda_home"])
+        env["CUDACXX"] = f"{values['cuda_home']}/bin/nvcc"
+        env["CUDAARCHS"] = values["cmake_archs"]
+        env["TORCH_CUDA_ARCH_LIST"] = values["archs"]
+    return env | expand_env(cell.options.env, values)
+
+
+def _path_without_nvcc(env: Mapping[str, str], work: Path) -> Iterator[Path]:
+    """Build scripts take an nvcc on PATH as the sign to build for CUDA."""
+    for number, entry in enumerate(filter(os.path.isabs, os.get_exec_path(env))):
+        folder = Path(entry)
+        if os.path.exists(folder / "nvcc"):
+            programs = [each for each in folder.iterdir() if each.name != "nvcc"]
+            folder = work / "path" / str(number)
+            folder.mkdir(parents=True)
+            for program in programs:
+                (folder / program.name).symlink_to(program)
+        yield folder

@@ -1,0 +1,1 @@
+"""Wheel archives and their metadata."""
