@@ -1,0 +1,3 @@
+from wheelyard.tasks import ns
+
+__all__ = ["ns"]
