@@ -21,6 +21,8 @@ class Binary:
     libraries: tuple[str, ...]
     search_path: tuple[str, ...]
     exported: frozenset[str]
+    weak: frozenset[str]
+    """Those exports that are copies of inline functions and templates."""
     needed: frozenset[str]
     gpu_code: tuple[GpuCode, ...]
     code_digest: str
@@ -73,6 +75,8 @@ def _facts(elf: Any) -> Binary:
         libraries=tuple(tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"),
         search_path=tuple(entry for path in paths for entry in path.split(":") if entry),
         exported=frozenset(symbol.name for symbol in symbols) - needed,
+        weak=frozenset(each.name for each in symbols if each["st_info"]["bind"] == "STB_WEAK")
+        - needed,
         needed=needed,
         gpu_code=tuple(code),
         code_digest=hashlib.sha256(text).hexdigest(),

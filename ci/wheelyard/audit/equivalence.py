@@ -5,7 +5,7 @@ import io
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from wheelyard.wheel.archive import files_in, unpack
 
 # Comments and line numbers, which say nothing about what the code does.
 _PTX_NOISE = re.compile(rb"(?m)^\s*(//|\.loc\b|\.file\b).*\n")
+_STANDARD_LIBRARY = re.compile(r"_ZN?K?S[tsabiod]")
 
 
 @dataclass
@@ -24,12 +25,15 @@ class Comparison:
     """Counted once for each architecture."""
     symbols: int = 0
     differences: list[str] = field(default_factory=list)
+    inlining: list[str] = field(default_factory=list)
+    """Differences that follow from gcc's inlining, which weighs the size of the whole file."""
 
-    def note(
-        self, subject: str, fast: set[str] | frozenset[str], plain: set[str] | frozenset[str]
-    ) -> None:
-        self.differences += [f"{subject} {name}: fast build only" for name in sorted(fast - plain)]
-        self.differences += [f"{subject} {name}: plain build only" for name in sorted(plain - fast)]
+
+def _unmatched(subject: str, fast: Set[str], plain: Set[str]) -> list[str]:
+    return [
+        f"{subject} {name}: {'fast' if name in fast else 'plain'} build only"
+        for name in sorted(fast ^ plain)
+    ]
 
 
 def compare_wheels(fast_wheel: Path, plain_wheel: Path) -> Comparison:
@@ -38,23 +42,33 @@ def compare_wheels(fast_wheel: Path, plain_wheel: Path) -> Comparison:
         trees = fast_tree, plain_tree = Path(folder, "fast"), Path(folder, "plain")
         unpack(fast_wheel, fast_tree)
         unpack(plain_wheel, plain_tree)
-        result.note("file", *({str(p.relative_to(tree)) for p in files_in(tree)} for tree in trees))
+        files = ({str(path.relative_to(tree)) for path in files_in(tree)} for tree in trees)
+        result.differences += _unmatched("file", *files)
         fast, plain = map(read_binaries, trees)
         for name in sorted(fast.keys() & plain.keys()):
-            ours, theirs = fast[name], plain[name]
-            result.symbols += len(theirs.exported) + len(theirs.needed)
-            result.note(f"{name} exports", ours.exported, theirs.exported)
-            result.note(f"{name} needs", ours.needed, theirs.needed)
-            result.note(f"{name} links", set(ours.libraries), set(theirs.libraries))
-            code, expected = _kernels(fast_tree / name, ours), _kernels(plain_tree / name, theirs)
+            _compare_symbols(result, name, fast[name], plain[name])
+            code = _kernels(fast_tree / name, fast[name])
+            expected = _kernels(plain_tree / name, plain[name])
             result.kernels += sum(map(len, expected.values()))
-            result.note(f"{name} has", set(code), set(expected))
+            result.differences += _unmatched(f"{name} has", code.keys(), expected.keys())
             result.differences += [
                 f"{name} has {kernel}: different code"
                 for kernel in sorted(code.keys() & expected.keys())
                 if code[kernel] != expected[kernel]
             ]
     return result
+
+
+def _compare_symbols(result: Comparison, name: str, fast: Binary, plain: Binary) -> None:
+    result.symbols += len(plain.exported) + len(plain.needed)
+    result.differences += _unmatched(f"{name} links", {*fast.libraries}, {*plain.libraries})
+    standard = set(filter(_STANDARD_LIBRARY.match, fast.needed | plain.needed))
+    for subject, ours, theirs, inlinable in (
+        (f"{name} exports", fast.exported, plain.exported, fast.weak | plain.weak),
+        (f"{name} needs", fast.needed, plain.needed, standard),
+    ):
+        result.differences += _unmatched(subject, ours - inlinable, theirs - inlinable)
+        result.inlining += _unmatched(subject, ours & inlinable, theirs & inlinable)
 
 
 def _kernels(path: Path, binary: Binary) -> dict[str, list[str]]:

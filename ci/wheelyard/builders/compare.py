@@ -34,8 +34,12 @@ def require_same(fast: Path, plain: Path) -> int:
             + "\n".join(result.differences[:_SHOWN_DIFFERENCES]),
             "Set plain = true in [tool.wheelyard], and please report this.",
         )
-    make_console().print(
-        f"{fast.name} matches a plain build in {result.kernels} kernels "
-        f"(counted per architecture) and {result.symbols} symbols."
+    console = make_console()
+    for difference in result.inlining:
+        console.print(f"Inlined differently: {difference}")
+    console.print(
+        f"{fast.name} matches a plain build in {result.kernels} kernels (counted per "
+        f"architecture) and in its {result.symbols} symbols"
+        + (f", but for the {len(result.inlining)} above." if result.inlining else ".")
     )
     return result.kernels

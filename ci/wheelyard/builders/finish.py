@@ -5,7 +5,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -55,8 +55,7 @@ def finish_wheel(workspace: Workspace, raw: Path, folder: Path) -> FinishedWheel
         rules.check_no_cuda(binaries)
     if cell.options.static_cudart:
         rules.check_static_cudart(binaries)
-    for name, binary in binaries.items():
-        _set_search_path(workspace, tree, name, binary)
+    binaries = {name: _relocated(workspace, tree, name, each) for name, each in binaries.items()}
     label, torch = _pin_torch(workspace, tree, binaries)
     wheel = folder / metadata.relabel(tree, repaired.name, label)
     if not cell.is_served_by(wheel.name):
@@ -108,7 +107,7 @@ def installed_path(member: str) -> str | None:
     return path if scheme in ("platlib", "purelib") else None
 
 
-def _set_search_path(workspace: Workspace, tree: Path, name: str, binary: Binary) -> None:
+def _relocated(workspace: Workspace, tree: Path, name: str, binary: Binary) -> Binary:
     """Drop this machine's folders, and point at torch's libraries where they will be installed."""
     environment = workspace.environment
     entries = [entry for entry in binary.search_path if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
@@ -122,6 +121,7 @@ def _set_search_path(workspace: Workspace, tree: Path, name: str, binary: Binary
         edit = ["--force-rpath", "--set-rpath", ":".join(wanted)] if wanted else ["--remove-rpath"]
         patchelf = workspace.job.compilers.tool("patchelf")
         process.run([patchelf, *edit, tree / name], f"set the RPATH of {name}")
+    return replace(binary, search_path=wanted)
 
 
 def _pin_torch(

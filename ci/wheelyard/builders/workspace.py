@@ -8,11 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
-from wheelyard import __version__
 from wheelyard.builders.variables import build_variables
 from wheelyard.compiler.budget import machine_budget
 from wheelyard.compiler.config import LauncherConfig
-from wheelyard.compiler.shims import prepare_launcher, write_shim
+from wheelyard.compiler.shims import launcher_digest, prepare_launcher, write_shim
 from wheelyard.compiler.stages import STAGES
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
@@ -141,7 +140,7 @@ def _launcher_config(
         work=str(path),
         tools={name: str(tool) for name, tool in tools.items()},
         roots={name: str(folder) for name, folder in roots.items()},
-        identity=f"{__version__} {compilers.identity} {torch}",
+        identity=f"{launcher_digest()} {compilers.identity} {torch}",
         cxx11_abi=torch.cxx11_abi if torch else None,
         package_headers=str(compilers.prefix / "include"),
         link_before=[f"-L{path}/link"],

@@ -138,8 +138,7 @@ class Compilation:
         # gcc takes the last prefix that matches.
         folders = sorted(self.config.roots.values(), key=len)
         flags = [f"-ffile-prefix-map={folder}={self.config.stable(folder)}" for folder in folders]
-        flags += [f"-fdebug-prefix-map={folder}=." for folder in (os.getcwd(), self.scratch)]
-        return self._for_host(*flags)
+        return self._for_host(*flags, f"-ffile-prefix-map={self.scratch}=/build/scratch")
 
     def _for_host(self, *flags: str) -> list[str]:
         prefix = "-Xcompiler=" if self.command.tool == "nvcc" else ""

@@ -3,13 +3,15 @@
 import json
 import os
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 # Headers under these roots come with the cell's toolchain, Python or torch.
 _PROVIDED = ("cuda", "toolkit", "toolchain", "python", "torch", "narrowed")
+# Build folders with a random name, or one that has the Python's: temp.linux-x86_64-cpython-312.
+_OUTPUT_FOLDER = re.compile(r"tmp\w{8}.*|\.mesonpy-.*|.*(cpython-|\bcp|-)3\.?\d+t?\b.*")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,14 @@ class LauncherConfig:
     @classmethod
     def load(cls, work: Path) -> Self:
         return cls(**json.loads((work / "launcher.json").read_text()))
+
+    def within(self, folder: Path) -> Self:
+        """With the build folder that holds `folder` as one more root, named `out`."""
+        for base in (Path(self.roots["src"]), Path(self.work, "tmp")):
+            for each in reversed((folder, *folder.parents)):
+                if base in each.parents and _OUTPUT_FOLDER.fullmatch(each.name):
+                    return replace(self, roots=self.roots | {"out": str(each)})
+        return self
 
     def save(self) -> None:
         Path(self.work, "launcher.json").write_text(json.dumps(asdict(self)))

@@ -118,7 +118,7 @@ def declared(head: str) -> Iterator[Declared]:
             if arguments or not scope:  # otherwise a member, defined outside its class
                 yield Declared(name, "function")
             return
-    flat = re.sub(r"\w+\s*@|\[\[.*?\]\]", " ", flat)
+    flat = re.sub(r"\w+\s*@|\[\[.*?\]\]|\bfinal\b", " ", flat)
     if found := re.search(r"\b(?:struct|class|union)\s+(?:\w+\s*::\s*)*(\w+)\s*\$", flat):
         arguments = re.split(rf"\b{found[1]}\s*<", head, maxsplit=1)[-1]
         arguments = re.split(r"(?<!:):(?!:)", arguments)[0]

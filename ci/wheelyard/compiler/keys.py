@@ -12,8 +12,6 @@ from wheelyard.compiler.config import LauncherConfig, absolute
 
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _VARIABLES = (*_SEARCH_VARIABLES, "COMPILER_PATH", "GCC_EXEC_PREFIX")
-# Build folders are named after the Python: temp.linux-x86_64-cpython-312.
-_PYTHON_IN_NAME = re.compile(r"(cpython-|cp)3\d+t?|(?<=-)3\.\d+")
 _HEADER_SUFFIXES = (
     *(".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp"),
     *(".def", ".gch"),
@@ -31,8 +29,9 @@ def command_digest(config: LauncherConfig, command: Compile) -> str:
         for flag in command.flags
         for word in flag.words
     ]
-    folder = _without_python(config.stable(os.getcwd()))
-    return _digest([command.tool, folder, config.stable(command.source), flags])
+    # With the place of the build folder, since relative paths can lead out of it.
+    places = [os.getcwd(), os.path.dirname(config.roots.get("out", "")), command.source]
+    return _digest([command.tool, [*map(config.stable, places)], flags])
 
 
 def cache_key(config: LauncherConfig, command: Compile) -> str:
@@ -40,10 +39,10 @@ def cache_key(config: LauncherConfig, command: Compile) -> str:
     return _digest(
         [
             config.identity,
-            config.roots if config.real_paths else None,
+            config.work if config.real_paths else None,
             command_digest(config, command),
             [config.stable(os.environ.get(name, "")) for name in _VARIABLES],
-            sorted({_without_python(config.stable(name)) for name in _includable(config, command)}),
+            sorted({config.stable(name) for name in _includable(config, command)}),
         ]
     )
 
@@ -84,12 +83,6 @@ def unsafe_to_keep(config: LauncherConfig, inputs: Iterable[str], started_ns: in
         if found := _HIDDEN_INPUT.search(text) or _ASKS_FOR_PYTHON_HEADER.search(text):
             return f"{path.name} uses {found[0]}"
     return None
-
-
-def _without_python(path: str) -> str:
-    folder, build, rest = path.partition("/src/build/")
-    first, slash, below = rest.partition("/")
-    return folder + build + _PYTHON_IN_NAME.sub("", first) + slash + below
 
 
 def _digest(value: object) -> str:

@@ -28,11 +28,12 @@ _NESTED = "WHEELYARD_NESTED"
 
 
 def main(work: str, tool: str, *arguments: str) -> int:
-    config = LauncherConfig.load(Path(work))
+    config = LauncherConfig.load(Path(work)).within(Path.cwd())
     if tool in stages.STAGES:
         process.become([config.tools[tool], *stages.stable_arguments(config, list(arguments))])
     flags = _flags(config, tool, list(arguments))
-    if _NESTED not in os.environ and (command := parse_compile(tool, flags)):
+    is_probe = "CMakeFiles" in Path.cwd().parts  # where CMake tries compilers and flags out
+    if _NESTED not in os.environ and not is_probe and (command := parse_compile(tool, flags)):
         return _compile(config, command)
     return _pass_on(config, tool, flags)
 

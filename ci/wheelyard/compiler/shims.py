@@ -1,5 +1,6 @@
 """Lays out the folder through which a build reaches the launcher."""
 
+import hashlib
 import shlex
 import sys
 from pathlib import Path
@@ -11,12 +12,16 @@ from wheelyard.compiler.store import STAND_IN_COMPILER
 _HOST_COMPILERS = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 
 
+def launcher_digest() -> str:
+    """Objects that another launcher made may rest on other rules."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
 def prepare_launcher(config: LauncherConfig) -> None:
     work = Path(config.work)
-    for folder in ("bin", "linked", "roots", "scratch"):
-        (work / folder).mkdir(exist_ok=True)
-    for name, folder in config.roots.items():
-        (work / "roots" / name).symlink_to(folder)
+    for folder in ("bin", "linked", "scratch"):
+        (work / folder).mkdir()
     for name, tool in _HOST_COMPILERS.items():
         write_shim(work, work / "bin" / name, tool)
     _write_script(work / "stand-in-compiler", STAND_IN_COMPILER)

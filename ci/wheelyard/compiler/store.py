@@ -19,8 +19,8 @@ STAND_IN_COMPILER = """\
 #!/bin/sh
 [ -f built.o ] && cp built.o stored.o && cp built.d stored.d && cat built.log >&2
 """
-# From a scratch folder to the links that `prepare_launcher` makes, one for each root.
-_ROOTS = "../../roots"
+# ccache reads inputs through links in this folder, so that their paths are the same in any build.
+_ROOTS = "roots"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class ObjectStore:
     config: LauncherConfig
     scratch: Path
     key: str
+
+    def __post_init__(self) -> None:
+        (self.scratch / "key.c").write_text(self.key)
+        (self.scratch / _ROOTS).mkdir()
+        for name, folder in self.config.roots.items():
+            (self.scratch / _ROOTS / name).symlink_to(folder)
 
     def fetch(self, output: str) -> Built | None:
         finished = self._ccache()
@@ -54,7 +60,6 @@ class ObjectStore:
         self._ccache()
 
     def _ccache(self) -> process.Finished:
-        (self.scratch / "key.c").write_text(self.key)
         command = [self.config.tools["ccache"], f"{self.config.work}/stand-in-compiler"]
         command += ["-c", "key.c", "-o", "stored.o", "-MD", "-MF", "stored.d"]
         env = {

@@ -1,0 +1,132 @@
+"""When `<torch/extension.h>` may be narrowed, against real torch headers."""
+
+import pytest
+
+from projects import Project, job_for, sandbox
+from wheelyard.audit.elf import read_binary
+from wheelyard.compiler.config import LauncherConfig
+from wheelyard.compiler.declarations import declared, outline
+from wheelyard.compiler.narrowing import Unit
+from wheelyard.compiler.preprocessed import Preprocessed
+
+HEADER = "#include <torch/extension.h>\n"
+SIMPLE = "torch::Tensor doubled(torch::Tensor x) { return torch::zeros_like(x) + x * 2; }"
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("narrowing"))
+    return project.configure("cu121", pythons=["3.11", "3.12"]).plan()
+
+
+@pytest.fixture(scope="module")
+def objection(plan):
+    with sandbox(job_for(plan), {"a.cpp": ""}) as box:
+        config = LauncherConfig.load(box.workspace.path)
+        flags = [*box.torch_flags, f"-I{box.workspace.cuda_home}/include", box.source / "a.cpp"]
+
+        def preprocess(*first):
+            box.run("g++", "-E", "-dD", *first, *flags, "-o", "a.ii")
+            return Preprocessed.parse((box.source / "a.ii").read_text())
+
+        def objection(code, level="types"):
+            (box.source / "a.cpp").write_text(f"{HEADER}{code}\n")
+            overlay = f"{config.roots['narrowed']}/{level}"
+            unit = Unit(preprocess(), config.is_provided)
+            return unit.objection(preprocess(f"-I{overlay}"), overlay)
+
+        yield objection
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        SIMPLE,
+        "#include <ATen/cuda/CUDAContext.h>\nauto s = at::cuda::getCurrentCUDAStream();",
+        '// py::object PY_VERSION_HEX\nconst char* s = "torch::nn";',
+        "int f(torch::Tensor t) { int nn = 1, digit = 2; return t.data().size(nn + digit); }",
+        "double f(double x) { return abs(x) + std::abs(x) + TORCH_VERSION_MINOR; }",
+        'int f(); TORCH_LIBRARY_IMPL(ops, CUDA, m) { m.impl("f", &f); }',
+    ],
+)
+def test_code_that_means_the_same(objection, code):
+    assert objection(code) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        # Each of these compiles with the narrow header too, to something else.
+        ("#if PY_VERSION_HEX >= 0x03200000\nint future;\n#endif", "macro PY_VERSION_HEX"),
+        ("#ifdef Py_GIL_DISABLED\nint lock;\n#endif", "uses Py_GIL_DISABLED"),
+        ("#ifdef __CUDA_ARCH__\nint v = sizeof(PY_MINOR_VERSION);\n#endif", "PY_MINOR_VERSION"),
+        ("#define J(a, b) a##b\n#if J(P, Y_MAJOR_VERSION)\nint v;\n#endif", "differently"),
+        (
+            "#include <ATen/cuda/CUDAContext.h>\nauto n = torch::cuda::device_count();",
+            "uses torch::cuda",
+        ),
+        ("namespace t = torch;\nbool b = t::cuda::is_available();", "uses torch::cuda"),
+        ("namespace torch { bool b = cuda::is_available(); }", "uses torch::cuda"),
+        ("void save(...);\nvoid f(torch::Library& x) { save(x, 1); }", "::save"),
+        ("auto h = std::hash<c10::TensorType>();", "uses std::hash"),
+        # These would only fail to compile.
+        ("py::object f();", "uses py"),
+        ("torch::nn::Linear layer(1, 1);", "uses torch::nn"),
+    ],
+)
+def test_code_that_could_change(objection, code, reason):
+    assert reason in objection(code)
+
+
+def test_the_frontend_does_not_need_python(objection):
+    assert objection("torch::nn::Linear layer(1, 1);", "all") is None
+
+
+def test_a_kernel_that_includes_the_header_is_compiled_once_for_all_pythons(plan):
+    source = f"{HEADER}__global__ void k(float* x) {{ *x *= 2; }}\n{SIMPLE}"
+    events = []
+    for cell in plan.cells:
+        with sandbox(job_for(plan, cell), {"k.cu": source}) as box:
+            flags = [*box.torch_flags, "-arch=sm_80", "--expt-relaxed-constexpr", "-MD"]
+            events.append(box.compile("nvcc", *flags, "-c", "k.cu", "-o", "k.o"))
+            inputs = (box.source / "k.d").read_text()
+            assert "torch/types.h" in inputs
+            assert "Python.h" not in inputs
+            assert "torch/nn.h" not in inputs
+    assert [event.outcome for event in events] == ["compiled", "hit"]
+
+
+def test_a_narrowed_file_that_fails_is_compiled_plainly(plan):
+    # Python.h declares this type, under a name that gives no hint of that.
+    with sandbox(job_for(plan), {"a.cpp": f"{HEADER}destructor handler;"}) as box:
+        event = box.compile("g++", *box.torch_flags, "-fPIC", "-c", "a.cpp", "-o", "a.o")
+        assert (event.outcome, event.note.partition(":")[0]) == ("compiled", "not narrowed")
+        box.run("g++", "-shared", "a.o", "-o", "a.so")
+        assert "handler" in read_binary(box.source / "a.so").exported
+
+
+def test_declarations_are_found_in_their_namespaces():
+    code = """
+        namespace a { inline namespace v1 __attribute__((abi_tag("x"))) {
+          template <class T = std::pair<int, int>>
+          std::vector<T> make(T x = {}, int y = 0) { int local; }
+          struct Thing final : Base<int> { void member(); };
+          inline void Thing::member() {}
+          enum Colour { red = 1, green };
+          enum class Scoped { hidden };
+          namespace { const char brace = '}'; }
+        }}
+        extern "C" { int count, table[3]; }
+        namespace a::b { using Alias = int; using c::taken; typedef int (*callback)(int); }
+    """
+    found = {
+        ("::".join((*statement.namespace, each.name)), each.kind)
+        for statement in outline([("file", code)]).statements
+        for each in declared(statement.head)
+    }
+    names = "a::Thing a::Colour a::red a::green a::Scoped a::brace count table a::b::Alias"
+    assert found == {
+        ("a::make", "function"),
+        ("a::b::taken", "using"),
+        *((name, "name") for name in [*names.split(), "a::b::callback"]),
+    }

@@ -1,0 +1,84 @@
+import pytest
+
+from projects import Project, run
+from wheelyard.builders.source import stage
+from wheelyard.errors import SettingsError
+
+
+def staged(project, tmp_path, submodules=None):
+    copy = stage(project.root, tmp_path / "copy", submodules)
+    files = (path.relative_to(copy) for path in copy.rglob("*") if path.is_file())
+    return copy, sorted(str(path) for path in files if ".git" not in path.parts)
+
+
+LEFTOVERS = {
+    "build/lib/old.py": "",
+    "dist/old.whl": "",
+    "tiny.egg-info/SOURCES.txt": "",
+    "pkg/__pycache__/a.pyc": "",
+    "pkg/old.cpython-312-x86_64-linux-gnu.so": "",
+    "env/pyvenv.cfg": "",
+    "env/lib/a.py": "",
+}
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_leftovers_stay_behind(project, tmp_path, in_git):
+    project.write({"setup.py": "", "pkg/build/kept.py": ""})
+    if in_git:
+        project.commit()
+    project.write(LEFTOVERS | {"new file.cu": ""})
+    assert staged(project, tmp_path)[1] == ["new file.cu", "pkg/build/kept.py", "setup.py"]
+
+
+def test_the_copy_has_the_working_tree_and_the_history(project, tmp_path):
+    project.write({"a": "old", "gone": "", "build/tracked.sh": "", ".gitignore": "secret"}).commit()
+    project.git("tag", "v1.2")
+    project.write({"a": "edited", "secret": ""})
+    (project.root / "gone").unlink()
+    copy, files = staged(project, tmp_path)
+    assert files == [".gitignore", "a", "build/tracked.sh"]
+    assert (copy / "a").read_text() == "edited"
+    assert run("git", "describe", "--tags", "--dirty", cwd=copy).stdout == "v1.2-dirty\n"
+
+
+def test_a_repository_without_commits(project, tmp_path):
+    project.write({"setup.py": ""}).git("init", "-q")
+    assert staged(project, tmp_path)[1] == ["setup.py"]
+
+
+def test_a_project_in_a_subfolder_keeps_its_surroundings(project, tmp_path):
+    project.write({"LICENSE": "", "kernels/setup.py": ""}).commit()
+    copy, files = staged(Project(project.root / "kernels"), tmp_path)
+    assert files == ["setup.py"]
+    assert (copy.parent / "LICENSE").exists()
+
+
+def test_an_unpacked_sdist_inside_another_repository(project, tmp_path):
+    project.write({".gitignore": "vendor"}).commit()
+    inner = Project(project.root / "vendor").write({"PKG-INFO": "", "x.egg-info/SOURCES.txt": ""})
+    assert staged(inner, tmp_path)[1] == ["PKG-INFO", "x.egg-info/SOURCES.txt"]
+
+
+@pytest.fixture
+def with_submodule(project, tmp_path):
+    library = Project(tmp_path / "library").write({"lib.h": ""}).commit()
+    project.write({"setup.py": ""}).commit().git("submodule", "add", library.root, "third/lib")
+    project.commit()
+    library.root.rename(tmp_path / "unreachable")
+    return project
+
+
+def test_submodules_are_copied_and_need_no_fetch(with_submodule, tmp_path):
+    copy, files = staged(with_submodule, tmp_path)
+    assert files == [".gitmodules", "setup.py", "third/lib/lib.h"]
+    run("git", "submodule", "update", "--init", "third/lib", cwd=copy)  # as some setup.py do
+
+
+def test_a_missing_submodule_is_an_error_unless_not_needed(with_submodule, tmp_path):
+    with_submodule.git("submodule", "deinit", "--all")
+    with pytest.raises(SettingsError, match="git submodule update --init"):
+        staged(with_submodule, tmp_path)
+    with pytest.raises(SettingsError, match="Did you mean 'third/lib'"):
+        staged(with_submodule, tmp_path, ["third/lip"])
+    assert staged(with_submodule, tmp_path, [])[1] == [".gitmodules", "setup.py"]

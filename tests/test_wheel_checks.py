@@ -1,0 +1,161 @@
+"""What happens between the backend's wheel and dist/."""
+
+import io
+import random
+
+import pytest
+
+from projects import KERNEL, Project, dist_info_file, extracted, job_for, members, run, sandbox
+from wheelyard.audit.elf import read_binary
+from wheelyard.audit.equivalence import compare_wheels
+from wheelyard.audit.fatbin import gpu_code
+from wheelyard.errors import CheckError
+from wheelyard.plan.archs import CudaArch
+
+USES_TORCH = """
+#include <c10/util/Exception.h>
+#include <omp.h>
+int answer() { TORCH_CHECK(omp_get_max_threads() > 0); return 42; }
+"""
+
+
+def test_a_wheel_bound_to_torch_says_so_and_leaves_its_libraries_out(project):
+    project.configure("cpu").with_torch(
+        "CppExtension",
+        'extra_compile_args=["-fopenmp"], extra_link_args=["-fopenmp"]',
+        setup='install_requires=["torch>=2.1,!=2.4.0", "rich"]',
+    )
+    wheel = project.write({"answer.cpp": USES_TORCH}).build().wheel
+    assert wheel.path.name == "tiny-1.0+cputorch2.4-cp312-cp312-manylinux_2_28_x86_64.whl"
+    metadata = dist_info_file(wheel.path, "METADATA").splitlines()
+    assert "Version: 1.0+cputorch2.4" in metadata
+    requirements = [line for line in metadata if line.startswith("Requires-Dist")]
+    assert requirements == ["Requires-Dist: rich", "Requires-Dist: torch!=2.4.0,==2.4.*"]
+    (binary,) = wheel.binaries.values()
+    assert "libgomp.so.1" in binary.libraries
+    assert binary.search_path == ("$ORIGIN/torch/lib",)
+
+
+def test_a_requirement_that_excludes_the_cells_torch_is_refused(project):
+    project.configure("cpu").without_torch(setup='install_requires=["torch>=2.6"]')
+    assert "requires torch>=2.6, but this cell builds against torch 2.4.1" in project.failure()
+
+
+def test_without_torch_cudart_is_bundled_or_static(project):
+    project.configure("cu121", torch=False).with_nvcc()
+    wheel = project.build().wheel.path
+    assert wheel.name.startswith("tiny-1.0+cu121-")
+    assert "torch" not in dist_info_file(wheel, "METADATA")
+    assert any(name.startswith("tiny.libs/libcudart-") for name in members(wheel))
+    wheel = project.configure("cu121", torch=False, extra="static-cudart = true").build().wheel
+    (binary,) = wheel.binaries.values()
+    assert not any("cudart" in library for library in binary.libraries)
+    assert "cudaLaunchKernel" not in binary.needed | binary.exported
+
+
+def test_the_driver_is_left_out_and_stubbed(project):
+    kernel = "#include <cuda.h>\nint start() { return cuInit(0); }\n" + KERNEL
+    project.configure("cu121", torch=False).with_nvcc('"cudart_static", "rt", "cuda"', kernel)
+    outcome = project.build()
+    (binary,) = outcome.wheel.binaries.values()
+    assert "libcuda.so.1" in binary.libraries
+    assert (len(outcome.loaded.files), outcome.loaded.not_loaded) == (1, {})
+
+
+def test_what_could_not_be_loaded_is_reported(project):
+    build_library = """
+        if not os.path.exists("libvendor.so"):
+            os.system("echo 'int vendor;' | gcc -shared -xc - -o libvendor.so")
+    """
+    project.without_torch('libraries=["vendor"], library_dirs=["."]', build_library)
+    assert "libvendor.so" in project.configure("cpu", torch=False).failure()
+    project.configure("cpu", torch=False, extra='repair-exclude = ["libvendor*"]')
+    output = project.command("nox", "-s", "build").stdout
+    assert "was not loaded: it needs libvendor.so" in output
+    assert " 0/1" in output
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ("int absent(float); int answer() { return absent(1); }", "nothing defines absent(float)"),
+        ("int answer() { return 1; } int early = (__builtin_trap(), 0);", "it ended Python"),
+    ],
+)
+def test_a_module_that_cannot_load_never_reaches_dist(project, answer, message):
+    assert message in project.configure("cpu", torch=False).without_torch(answer=answer).failure()
+
+
+def test_two_folders_and_empty_object_caches_give_the_same_bytes(tmp_path, monkeypatch):
+    kernel = "#include <cassert>\nstatic __global__ void check(int* x) { assert(x); }\n" + KERNEL
+    flags = 'extra_compile_args={"cxx": ["-g"], "nvcc": ["-lineinfo"]}'
+    wheels = []
+    for name in ("one", "another/further down"):
+        monkeypatch.setenv("WHEELYARD_OBJECT_CACHE", str(tmp_path / f"objects{len(wheels)}"))
+        project = Project(tmp_path / name).configure("cu121").with_torch(arguments=flags)
+        outcome = project.write({"kernel.cu": kernel}).build()
+        assert outcome.hits == 0
+        wheels.append(outcome.wheel.path)
+    assert wheels[0].read_bytes() == wheels[1].read_bytes()
+    (library,) = extracted(wheels[0], tmp_path / "wheel").glob("*.so")
+    assert str(job_for(project.plan()).cache.root).encode() not in library.read_bytes()
+
+
+def test_comparing_finds_changed_kernels_and_symbols(project, tmp_path):
+    project.configure("cu121", torch=False).with_nvcc()
+    output = project.command("invoke", "compare", "3.12-cu121").stdout
+    assert "matches a plain build in 2 kernels" in output  # its machine code and its PTX
+    assert "not cached: shortcuts are off" in output
+    added = "inline int helper() { return 1; } int (*added)() = helper;"
+    before = project.build().wheel.path.rename(tmp_path / "before.whl")
+    after = project.with_nvcc(kernel=KERNEL.replace("*= 2", "*= 3") + added).build().wheel
+    comparison = compare_wheels(after.path, before)
+    assert [line.partition(".so ")[2] for line in comparison.inlining] == [
+        "exports _Z6helperv: fast build only"
+    ]
+    assert [line.partition(".so ")[2] for line in comparison.differences] == [
+        "exports added: fast build only",
+        "has PTX for 8.0: different code",
+        "has _Z5twicePf for 8.0: different code",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("built", "wanted", "covered"),
+    [
+        ("8.0", "8.9", True),
+        ("8.6", "8.0", False),
+        ("8.0", "9.0", False),
+        ("9.0a", "9.0", True),
+        ("10.0a", "10.3", False),
+        ("10.0f", "10.3", True),
+        ("12.0a", "12.0f", False),
+    ],
+)
+def test_which_code_runs_where(built, wanted, covered):
+    assert CudaArch.parse(built).covers(CudaArch.parse(wanted)) is covered
+
+
+@pytest.mark.parametrize("target", ["cu121", "cu130"])
+def test_compressed_and_damaged_gpu_code(project, target):
+    """CUDA 12 compresses with LZ4, and CUDA 13 with zstd."""
+    job = job_for(project.configure(target, torch=False).plan())
+    with sandbox(job, {"k.cu": KERNEL}) as box:
+        flags = ["-arch=sm_80", "-Xfatbin=-compress-all", "-Xcompiler=-fPIC"]
+        box.run("nvcc", *flags, "-shared", "-cudart=shared", "k.cu", "-o", "k.so")
+        with (box.source / "k.so").open("rb") as file:
+            entries = [each for each in read_binary(box.source / "k.so").gpu_code if each.is_ptx]
+            assert [b".entry _Z5twicePf" in each.read(file) for each in entries] == [True]
+            assert entries[0].stored_size < entries[0].size
+        run(job.compilers.tool("objcopy"), "--dump-section=.nv_fatbin=code", "k.so", cwd=box.source)
+        section = (box.source / "code").read_bytes()
+    generator, refused = random.Random(0), 0
+    for _ in range(500):
+        damaged = bytearray(section)
+        damaged[generator.randrange(96)] = generator.randrange(256)
+        try:
+            entries = list(gpu_code(io.BytesIO(damaged), 0, len(damaged)))
+            assert all(each.offset <= len(damaged) for each in entries)
+        except CheckError:
+            refused += 1
+    assert refused
