@@ -160,7 +160,7 @@ def test_b12_versions_stay_tuples_and_labels_round_trip(text, version):
 
 def test_b12_targets_sort_by_number():
     names = ["cu121", "cu129", "cu1210", "cu130", "rocm6.2.4", "rocm7.2", "rocm7.12", "rocm10.0"]
-    assert sorted(names[::-1], key=Target.parse) == names
+    assert sorted(set(names), key=Target.parse) == names
     assert Target.parse("cu12.10") == Target.parse("cu1210")
 
 

@@ -42,7 +42,7 @@ class LauncherConfig:
 
     def within(self, folder: Path) -> Self:
         """With the build folder that holds `folder` as one more root, named `out`."""
-        for base in (Path(self.roots["src"]), Path(self.work, "tmp")):
+        for base in (Path(self.work, "tmp"), Path(self.roots["src"])):
             for each in reversed((folder, *folder.parents)):
                 if base in each.parents and _OUTPUT_FOLDER.fullmatch(each.name):
                     return replace(self, roots=self.roots | {"out": str(each)})
