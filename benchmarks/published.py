@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import tarfile
 import tempfile
 import tomllib
 import urllib.request
@@ -12,6 +11,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from wheelyard import process
+from wheelyard.wheel.archive import unpack_sdist
 
 FOLDER = Path(".nox/published").resolve()
 PYTHONS = ["3.8", "3.9", "3.10", "3.11", "3.12"]
@@ -39,9 +39,7 @@ class Published:
         shutil.rmtree(project, ignore_errors=True)
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-            with tarfile.open(self._download(Path(folder))) as archive:
-                archive.extractall(Path(folder, "unpacked"), filter="data")
-            next(Path(folder, "unpacked").iterdir()).rename(project)
+            unpack_sdist(self._download(Path(folder)), project)
         with (project / "pyproject.toml").open("a") as settings:
             settings.write(_SETTINGS.format(pythons=PYTHONS, env=self.env))
         (project / "noxfile.py").write_text("from wheelyard.sessions import register\nregister()\n")

@@ -23,7 +23,7 @@ FIXED_ARCHS = 'extra_compile_args={"nvcc": ["-gencode=arch=compute_80,code=sm_80
 
 
 def test_b1_a_script_that_asks_for_a_gpu_gets_the_targets_answer(project):
-    asks = f"{IF_GPU}\nassert torch.cuda.get_device_capability() == (8, 0)"
+    asks = f"{IF_GPU}\nassert torch.cuda.get_device_capability('cuda') == (8, 0)"
     outcome = project.configure("cu121").with_torch(before=asks).build()
     assert listed(outcome.wheel.archs) == "8.0"
     assert outcome.loaded.files == ["ext.cpython-312-x86_64-linux-gnu.so"]

@@ -53,6 +53,11 @@ def test_a_killed_install_is_made_again(cache):
     assert cache.prune(cache.limit) == []
 
 
+def test_an_entry_with_a_damaged_marker_is_made_again(cache):
+    (add(cache, "a").path / "wheelyard-entry.json").write_text("")
+    assert add(cache, "a").facts == {"files": ["data"]}
+
+
 def test_concurrent_users_make_an_entry_once(cache):
     made = []
 

@@ -100,12 +100,17 @@ def test_b9_nvcc_gets_no_more_threads_than_the_budget(plan, monkeypatch):
         ({"a.cpp": '#if __has_include("v.h")\nint v = 2;\n#endif'}, {"late/v.h": ""}),
         ({"a.cpp": '#include "v.cpp"', "late/v.cpp": "int v = 1;"}, {"v.cpp": "int v = 2;"}),
         ({"a.cpp": 'asm(".incbin \\"blob\\"");', "blob": "1"}, {"blob": "2"}),
+        ({"a.cpp": '#if __has_include("v.txt")\nint v = 2;\n#endif'}, {"late/v.txt": ""}),
+        (
+            {"a.cpp": '#include "v.h"\nint v = V;', "last/v.h": "#define V 1"},
+            {".made/v.h": "#define V 2"},
+        ),
         ({"a.cpp": "int v = V;", "flags": "-DV=1"}, {"flags": "-DV=2"}),
     ],
-    ids=["hiding header", "has_include", "hiding source", "incbin", "response file"],
+    ids=["hiding header", "has_include", "hiding source", "incbin", "no header", "dot", "response"],
 )
 def test_inputs_that_no_dependency_list_shows(compile_anew, before, change):
-    files, command = {"flags": ""} | before, (*GXX, "-Ilate", "@flags")
+    files, command = {"flags": ""} | before, (*GXX, "-Ilate", "-I.made", "-Ilast", "@flags")
     assert compile_anew(files, *command)[1] != compile_anew(files | change, *command)[1]
 
 
@@ -125,14 +130,20 @@ def test_other_new_files_cost_nothing(compile_anew):
     assert compile_anew({"a.cpp": "int v;", "b.cpp": "", "c.py": ""}, *GXX)[0] == "hit"
 
 
-def test_flags_from_the_environment_count(plan):
-    objects = []
+@pytest.mark.parametrize("variable", ["NVCC_APPEND_FLAGS", "INCLUDES"])
+def test_flags_from_the_environment_count(plan, variable):
     for value in "12":
-        with sandbox(job_for(plan), {"k.cu": "int v = V;"}) as box:
-            box.workspace.variables["NVCC_APPEND_FLAGS"] = f"-DV={value}"
+        with sandbox(job_for(plan), {"k.cu": '#if V == 2\nchar v[] = "second";\n#endif'}) as box:
+            box.workspace.variables[variable] = f"-DV={value}"
             box.compile(*NVCC)
-            objects.append((box.source / "k.o").read_bytes())
-    assert objects[0] != objects[1]
+            assert (b"second" in (box.source / "k.o").read_bytes()) == (value == "2")
+
+
+def test_a_wrapper_as_host_compiler_does_not_wait_for_its_own_job(plan, monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "1")
+    with sandbox(job_for(plan), {"k.cu": KERNEL, "wrap-g++": '#!/bin/sh\nexec g++ "$@"'}) as box:
+        (box.source / "wrap-g++").chmod(0o755)
+        assert box.compile("timeout", "120", *NVCC, "-ccbin", "./wrap-g++").outcome == "compiled"
 
 
 @pytest.mark.parametrize("flag", ["-march=native", "--coverage", "-gsplit-dwarf"])

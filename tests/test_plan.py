@@ -99,6 +99,7 @@ def test_other_spellings_give_the_same_plan(plan_of, clean, typed):
         (table("cu121", 'torch = ["2.4.0", "2.4.1"]'), "two patch releases"),
         (table("cu121", 'torch = [">=2.4"]'), "is not a torch version"),
         (table("cpu", 'torch = ["2.4"]\narchs = ["8.0"]'), "no GPU architectures"),
+        (table("cpu", 'torch = []\n[tool.wheelyard.compatibility.torch."2.4.1"]'), "never be used"),
         (table("cu121", 'torch = ["2.99"]'), 'add [tool.wheelyard.compatibility.torch."2.99"]'),
         (table("cuda", "torch = []"), "is not a target"),
     ],

@@ -3,6 +3,7 @@ import pytest
 from projects import Project, run
 from wheelyard.builders.source import stage
 from wheelyard.errors import SettingsError
+from wheelyard.toolchain.cache import Cache
 
 
 def staged(project, tmp_path, submodules=None):
@@ -82,3 +83,33 @@ def test_a_missing_submodule_is_an_error_unless_not_needed(with_submodule, tmp_p
     with pytest.raises(SettingsError, match="Did you mean 'third/lib'"):
         staged(with_submodule, tmp_path, ["third/lip"])
     assert staged(with_submodule, tmp_path, [])[1] == [".gitmodules", "setup.py"]
+
+
+def test_a_submodule_that_is_not_needed_leaves_the_copy_clean(with_submodule, tmp_path):
+    with_submodule.git("submodule", "deinit", "--all")
+    copy, _ = staged(with_submodule, tmp_path, [])
+    assert run("git", "status", "--porcelain", cwd=copy).stdout == ""
+
+
+def test_git_lists_new_files_in_the_copy(project, tmp_path):
+    project.write({"setup.py": ""}).commit().write({"new[1].cu": "", "libold.so": ""})
+    copy, _ = staged(project, tmp_path)
+    assert run("git", "ls-files", cwd=copy).stdout.split() == ["new[1].cu", "setup.py"]
+
+
+def test_a_git_hook_does_not_lead_to_the_users_index(project, tmp_path, monkeypatch):
+    project.write({"setup.py": ""}).commit().write({"setup.py": "staged"}).git("add", "-A")
+    monkeypatch.setenv("GIT_INDEX_FILE", str(project.root / ".git/index"))
+    monkeypatch.setenv("GIT_DIR", str(project.root / ".git"))
+    staged(project, tmp_path)
+    assert project.git("status", "--porcelain") == "M  setup.py\n"
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_a_cache_inside_the_project_stays_behind(project, tmp_path, in_git):
+    project.write({"setup.py": ""})
+    if in_git:
+        project.commit()
+    cache = Cache(project.root / "ci/cache", tmp_path, 0)
+    (cache.locks / "held").touch()
+    assert staged(project, tmp_path)[1] == ["setup.py"]

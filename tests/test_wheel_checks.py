@@ -5,12 +5,23 @@ import random
 
 import pytest
 
-from projects import KERNEL, Project, dist_info_file, extracted, job_for, members, run, sandbox
+from projects import (
+    KERNEL,
+    Project,
+    dist_info_file,
+    extracted,
+    job_for,
+    members,
+    run,
+    sandbox,
+    write_files,
+)
 from wheelyard.audit.elf import read_binary
 from wheelyard.audit.equivalence import compare_wheels
 from wheelyard.audit.fatbin import gpu_code
 from wheelyard.errors import CheckError
 from wheelyard.plan.archs import CudaArch
+from wheelyard.toolchain.environment import Environment
 
 USES_TORCH = """
 #include <c10/util/Exception.h>
@@ -39,6 +50,28 @@ def test_a_wheel_bound_to_torch_says_so_and_leaves_its_libraries_out(project):
 def test_a_requirement_that_excludes_the_cells_torch_is_refused(project):
     project.configure("cpu").without_torch(setup='install_requires=["torch>=2.6"]')
     assert "requires torch>=2.6, but this cell builds against torch 2.4.1" in project.failure()
+
+
+def test_the_projects_own_pin_limits_what_a_wheel_serves(project):
+    project.configure("cpu").without_torch(setup='install_requires=["torch==2.4.1+cpu"]')
+    assert str(project.build().wheel.torch) == "==2.4.1"
+
+
+def test_only_torchs_own_requirements_provide_libraries(tmp_path):
+    packages = {
+        "torch": ["cuda-toolkit[cublas]", "nvidia-nvjpeg; extra == 'images'"],
+        "cuda-toolkit": ["nvidia-cublas; extra == 'cublas'", "nvidia-npp; extra == 'npp'"],
+        **{f"nvidia-{name}": [] for name in ("cublas", "npp", "nvjpeg")},
+    }
+    for name, requires in packages.items():
+        library = f"nvidia/cu13/lib/lib{name[7:]}.so.13" if name[0] == "n" else "other.py"
+        lines = [f"Name: {name}", *(f"Requires-Dist: {each}" for each in requires)]
+        info = f"{name.replace('-', '_')}-1.dist-info"
+        files = {f"{info}/METADATA": "\n".join(lines), f"{info}/RECORD": f"{library},,"}
+        write_files(tmp_path, files | {library: ""})
+    assert list(Environment(tmp_path, tmp_path, tmp_path, None).torch_libraries) == [
+        "libcublas.so.13"
+    ]
 
 
 def test_without_torch_cudart_is_bundled_or_static(project):

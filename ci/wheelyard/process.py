@@ -76,9 +76,11 @@ def run(
     return finished.output
 
 
-def read(command: Command, purpose: str, *, cwd: Path | None = None) -> str:
+def read(
+    command: Command, purpose: str, *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> str:
     """Standard output alone, for commands whose answer is parsed."""
-    done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
+    done = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise ProcessError(purpose, Finished(done.returncode, os.fsdecode(done.stderr)))
     return os.fsdecode(done.stdout)

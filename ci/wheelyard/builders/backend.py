@@ -27,6 +27,7 @@ from wheelyard.builders.diagnosis import explain
 from wheelyard.builders.workspace import Job, Workspace, clean_workspace
 from wheelyard.errors import BuildError, SettingsError
 from wheelyard.plan.versions import dotted
+from wheelyard.wheel.archive import unpack_sdist
 
 Distribution = Literal["sdist", "wheel", "editable"]
 
@@ -38,10 +39,7 @@ class Sdist:
     """Without any label that the project added."""
 
     def unpack(self, destination: Path) -> Path:
-        with tarfile.open(self.path) as archive:
-            archive.extractall(destination.with_name("unpacked"), filter="data")
-        (top,) = destination.with_name("unpacked").iterdir()
-        return top.rename(destination)
+        return unpack_sdist(self.path, destination)
 
 
 def build_requirements(project: Path) -> list[str]:

@@ -20,9 +20,8 @@ _SHOWN_LINES = 20
 
 
 def explain(output: str, checkout: Path, built_from: Path) -> BuildError:
-    return BuildError(
-        f"The project's build failed:\n{_cause(output)}", _remedy(output, checkout, built_from)
-    )
+    cause = _cause(output)  # the rest may hold harmless complaints about missing files
+    return BuildError(f"The project's build failed:\n{cause}", _remedy(cause, checkout, built_from))
 
 
 def _cause(output: str) -> str:

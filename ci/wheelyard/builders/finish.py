@@ -133,12 +133,18 @@ def _pin_torch(
     version, minor = environment.torch.version.partition("+")[0], cell.torch.minor
     python = dotted(cell.python.version)
     markers = {"python_version": python, "python_full_version": python, "extra": ""}
+    allowed = SpecifierSet()
     for own in metadata.torch_requirements(tree):
-        if (not own.marker or own.marker.evaluate(markers)) and version not in own.specifier:
+        if own.marker and not own.marker.evaluate(markers):
+            continue
+        # PyPI's torch has no label, though it is the build that `+cu128` names.
+        public = SpecifierSet(",".join(str(each).partition("+")[0] for each in own.specifier))
+        if version not in public:
             raise CheckError(
                 f"The project requires {own}, but this cell builds against torch {version}.",
                 "Change one of them: nobody could use this wheel.",
             )
+        allowed &= public
     abi = rules.torch_abi(binaries.values())
     if abi is TorchAbi.NONE:
         label, pin = Label(cell.target), SpecifierSet()
@@ -149,7 +155,7 @@ def _pin_torch(
     needed = {library for binary in binaries.values() for library in binary.libraries}
     if pin or not needed.isdisjoint(environment.torch_libraries):
         metadata.require_torch(tree, pin)
-    return label, pin
+    return label, pin & allowed
 
 
 def _floor(workspace: Workspace, built_with: Numbers) -> Numbers:

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement
+
 from wheelyard.builders import source
 from wheelyard.builders.backend import Sdist, build_requirements, read_sdist, ready_backend
 from wheelyard.builders.finish import finish_wheel
@@ -119,9 +121,10 @@ class _Run:
                     self._load_served(job, outcome, server)
                 else:
                     self._build(job, outcome)
-            except WheelyardError as error:
+            except (WheelyardError, OSError, InvalidRequirement) as error:
                 print(error, file=log)
-                outcome.wheel, outcome.error = None, error
+                known = error if isinstance(error, WheelyardError) else BuildError(str(error))
+                outcome.wheel, outcome.error = None, known
         outcome.seconds = time.monotonic() - started
         self.reporter.done(outcome)
         return outcome

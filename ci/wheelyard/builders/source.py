@@ -1,6 +1,7 @@
 """A clean copy of the checkout, so that no build writes to it or picks up its leftovers."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,9 +10,14 @@ from pathlib import Path
 from wheelyard import process
 from wheelyard.audit.elf import read_binary
 from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.toolchain.cache import CACHE_TAG
 
 _OUTPUT_FOLDERS = {"build", "dist", "releases", ".nox", ".tox", ".eggs"}
 _GITLINK = "160000"
+_GIT_PLACES = re.compile(
+    r"GIT_((COMMON_)?DIR|(IMPLICIT_)?WORK_TREE|(INDEX|GRAFT|SHALLOW)_FILE|PREFIX|NAMESPACE|CONFIG"
+    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
+)
 
 
 def stage(project: Path, destination: Path, submodules: Sequence[str] | None) -> Path:
@@ -26,9 +32,15 @@ def stage(project: Path, destination: Path, submodules: Sequence[str] | None) ->
     return destination / project.relative_to(top)
 
 
+def environ_outside_git() -> dict[str, str]:
+    """A git hook exports the user's repository and index, which git in a copy would then edit."""
+    return {name: value for name, value in os.environ.items() if not _GIT_PLACES.fullmatch(name)}
+
+
 def _git(folder: Path, *arguments: str | Path) -> str:
-    command = ["git", "--no-optional-locks", *arguments]
-    return process.read(command, f"run git {arguments[0]} in {folder}", cwd=folder)
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments]
+    purpose = f"run git {arguments[0]} in {folder}"
+    return process.read(command, purpose, cwd=folder, env=environ_outside_git())
 
 
 def _listed(folder: Path, *arguments: str | Path) -> list[str]:
@@ -69,13 +81,21 @@ def _stage_repository(top: Path, destination: Path, project: Path) -> None:
     if _git(top, "rev-list", "--all", "--max-count=1"):
         _git(destination, "reset", "--quiet")
     new = _listed(top, "--others", "--exclude-standard", "--", project)
-    new = [name for name in new if not _is_leftover(project, top / name)]
+    # A vendored library is committed; one that git has never seen was left by a build.
+    new = [name for name in new if not _is_leftover(project, top / name) and name[-3:] != ".so"]
     for name in {*_listed(top), *new}:
         path = top / name
         if (path / ".git").exists() and not path.is_symlink():
             _stage_repository(path, destination / name, path)
         elif path.is_symlink() or path.is_file():
             _copy(path, destination / name)
+        elif path.is_dir():  # a submodule that is not checked out
+            (destination / name).mkdir(parents=True, exist_ok=True)
+    # So that backends which ask git for the list of files see the new ones too.
+    if added := [name for name in _listed(destination, "--others") if name[-1] != "/"]:
+        names = destination / ".git/new-files"
+        names.write_bytes(b"\0".join(map(os.fsencode, added)))
+        _git(destination, "add", "-fN", "--pathspec-file-nul", f"--pathspec-from-file={names}")
 
 
 def _loose_files(project: Path) -> Iterator[Path]:
@@ -93,7 +113,8 @@ def _is_leftover(project: Path, path: Path) -> bool:
     # An old SOURCES.txt would hide gaps in MANIFEST.in, but an sdist's own may be its only list.
     if any(part.endswith(".egg-info") for part in parts):
         return not (project / "PKG-INFO").exists()
-    return any((folder / "pyvenv.cfg").exists() for folder in (path, project / parts[0]))
+    folders = (path, project / parts[0])
+    return any((each / tag).exists() for each in folders for tag in ("pyvenv.cfg", CACHE_TAG))
 
 
 def _copy(path: Path, destination: Path) -> None:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from wheelyard.builders.source import environ_outside_git
+from wheelyard.compiler.keys import NVCC_VARIABLES
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.environment import expand_env
 from wheelyard.plan.versions import dotted
@@ -17,7 +19,10 @@ _WITHHELD = re.compile(
     r"|(C|C_INCLUDE_|CPLUS_INCLUDE_|LIBRARY_|LD_LIBRARY_|LD_RUN_|PKG_CONFIG_|COMPILER_)PATH"
     r"|GCC_EXEC_PREFIX|NVCC_CCBIN|PYTORCH_NVCC|TORCH_CUDA_ARCH_LIST|_?PYTHON\w*"
     r"|(CUDA|CUDNN_|ROCM_|CONDA_|_CONDA_|CMAKE_|TWINE_)\w*|GITHUB_TOKEN|GH_TOKEN"
+    rf"|{'|'.join(NVCC_VARIABLES)}"
 )
+# Build scripts take these on PATH as signs to build for CUDA, and to compile in a daemon.
+_HIDDEN_PROGRAMS = ("nvcc", "sccache")
 _EARLIEST_ZIP_TIME = "315532800"
 
 
@@ -42,11 +47,12 @@ def build_variables(
         "toolchain": str(compilers.prefix),
         "torch": environment.torch.version.partition("+")[0] if environment.torch else "",
     } | ({"version": version} if version else {})
-    env = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+    inherited = environ_outside_git()
+    env = {name: value for name, value in inherited.items() if not _WITHHELD.fullmatch(name)}
     path = [work / "bin", work / "cuda/bin", environment.path / "bin", compilers.prefix / "bin"]
     env.setdefault("SOURCE_DATE_EPOCH", _EARLIEST_ZIP_TIME)
     env |= {
-        "PATH": os.pathsep.join(map(str, [*path, *_path_without_nvcc(env, work)])),
+        "PATH": os.pathsep.join(map(str, [*path, *_inherited_path(env, work)])),
         "CC": str(work / "bin/gcc"),
         "CXX": str(work / "bin/g++"),
         "VIRTUAL_ENV": str(environment.path),
@@ -55,6 +61,7 @@ def build_variables(
         "PYTHONNOUSERSITE": "1",
         "PYTHONUNBUFFERED": "1",
         "TMPDIR": str(work / "tmp"),
+        "CCACHE_DISABLE": "1",  # a cache in front of the launcher would hide files from it
         "MAX_JOBS": str(jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
         "CMAKE_PREFIX_PATH": str(compilers.prefix),
@@ -69,12 +76,11 @@ def build_variables(
     return env | expand_env(cell.options.env, values)
 
 
-def _path_without_nvcc(env: Mapping[str, str], work: Path) -> Iterator[Path]:
-    """Build scripts take an nvcc on PATH as the sign to build for CUDA."""
+def _inherited_path(env: Mapping[str, str], work: Path) -> Iterator[Path]:
     for number, entry in enumerate(filter(os.path.isabs, os.get_exec_path(env))):
         folder = Path(entry)
-        if os.path.exists(folder / "nvcc"):
-            programs = [each for each in folder.iterdir() if each.name != "nvcc"]
+        if any(os.path.exists(folder / name) for name in _HIDDEN_PROGRAMS):
+            programs = [each for each in folder.iterdir() if each.name not in _HIDDEN_PROGRAMS]
             folder = work / "path" / str(number)
             folder.mkdir(parents=True)
             for program in programs:

@@ -126,6 +126,7 @@ def _launcher_config(
         "env": environment.path,
         "site-packages": environment.site,
     }
+    nvidia = sorted(each.name for each in environment.site.glob("nvidia_*.dist-info"))
     link_after = [f"-Wl,--exclude-libs,{ADDITIONS}:libcudart_static.a"]
     if torch:
         roots["torch"] = environment.site / "torch"
@@ -140,7 +141,7 @@ def _launcher_config(
         work=str(path),
         tools={name: str(tool) for name, tool in tools.items()},
         roots={name: str(folder) for name, folder in roots.items()},
-        identity=f"{launcher_digest()} {compilers.identity} {torch}",
+        identity=f"{launcher_digest()} {compilers.identity} {torch} {nvidia}",
         cxx11_abi=torch.cxx11_abi if torch else None,
         package_headers=str(compilers.prefix / "include"),
         link_before=[f"-L{path}/link"],

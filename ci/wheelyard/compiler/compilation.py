@@ -13,7 +13,7 @@ from wheelyard import process
 from wheelyard.compiler import keys, stages
 from wheelyard.compiler.budget import job_slots
 from wheelyard.compiler.command import ARCH, COMPILE, HOST_COMPILER, Compile
-from wheelyard.compiler.config import LauncherConfig, absolute
+from wheelyard.compiler.config import NESTED, LauncherConfig, absolute
 from wheelyard.compiler.depfile import read_depfile
 from wheelyard.compiler.narrowing import BINDING, OVERLAYS, Unit
 from wheelyard.compiler.preprocessed import Preprocessed
@@ -111,7 +111,7 @@ class Compilation:
         words = self._start(*first) + self.command.words() + self._path_flags()
         words += self._for_host(f"-frandom-seed={digest[:16]}")
         words += ["-MD", "-MF", str(depfile), self.command.source, "-o", self.command.output]
-        env = os.environ | {"TMPDIR": str(self.scratch)}
+        env = os.environ | {"TMPDIR": str(self.scratch), NESTED: "1"}
         if self.command.tool == "nvcc":
             words += [f"--threads={threads}"]
             if not self.command.uncacheable_flag:

@@ -10,15 +10,23 @@ from pathlib import Path
 from wheelyard.compiler.command import INCLUDE_DIR, SOURCE_SUFFIXES, Compile
 from wheelyard.compiler.config import LauncherConfig, absolute
 
+NVCC_VARIABLES = (
+    *("INCLUDES", "SYSTEM_INCLUDES", "LIBRARIES", "CUDAFE_FLAGS", "NVVM_FLAGS", "OCG_FLAGS"),
+    *("PTXAS_FLAGS", "NVCC_CCBIN"),
+)
 _SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-_VARIABLES = (*_SEARCH_VARIABLES, "COMPILER_PATH", "GCC_EXEC_PREFIX")
+_VARIABLES = (*_SEARCH_VARIABLES, "COMPILER_PATH", "GCC_EXEC_PREFIX", *NVCC_VARIABLES)
 _HEADER_SUFFIXES = (
     *(".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".tpp"),
     *(".def", ".gch"),
 )
 _OUTPUT_FOLDER = re.compile(r"\..*|CMakeFiles|__pycache__|(lib|bdist)\.linux-.*|.*-info")
 _HIDDEN_INPUT = re.compile(r"__(DATE|TIME|TIMESTAMP)__|\.incbin\b|\.include\s+\\\"")
-_ASKS_FOR_PYTHON_HEADER = re.compile(r"__has_include\s*\([^)]*[Pp]y")
+# The key lists neither Python's headers nor quoted files that are not named like headers.
+_ASKS_FOR_UNLISTED_FILE = re.compile(
+    r"__has_include\s*\((?:[^)]*[Pp]y"
+    rf'|\s*"(?![^"]*(?:{"|".join(map(re.escape, _HEADER_SUFFIXES))})")[^"]*")'
+)
 
 
 def command_digest(config: LauncherConfig, command: Compile) -> str:
@@ -49,17 +57,19 @@ def cache_key(config: LauncherConfig, command: Compile) -> str:
 
 def _includable(config: LauncherConfig, command: Compile) -> Iterator[str]:
     """A new header can hide an old one, or flip `__has_include`, though no input has changed."""
-    searched = [os.environ.get(name, "") for name in _VARIABLES] + command.values(INCLUDE_DIR)
+    searched = [os.environ.get(name, "") for name in _SEARCH_VARIABLES]
+    searched += command.values(INCLUDE_DIR)
     folders = {absolute(each) for entry in searched for each in re.split("[:,]", entry) if each}
-    outside = [
-        folder
-        for folder in folders
-        if config.root_of(folder) != "src" and not config.is_provided(folder)
-    ]
+    # A folder that the command names counts even when it lies in one that is skipped.
+    tops = {config.roots["src"], *(each for each in folders if not config.is_provided(each))}
     sources: dict[str, list[str]] = {}
-    for top in (config.roots["src"], *outside):
+    for top in tops:
         for folder, children, names in os.walk(top):
-            children[:] = [name for name in children if not _OUTPUT_FOLDER.fullmatch(name)]
+            children[:] = [
+                name
+                for name in children
+                if not _OUTPUT_FOLDER.fullmatch(name) and os.path.join(folder, name) not in tops
+            ]
             for name in names:
                 if name.endswith(_HEADER_SUFFIXES) or ("." not in name and folder in folders):
                     yield os.path.join(folder, name)
@@ -80,7 +90,7 @@ def unsafe_to_keep(config: LauncherConfig, inputs: Iterable[str], started_ns: in
         if Path(f"{name}.gch").exists():
             return f"{path.name} is precompiled"
         text = path.read_text(errors="replace")
-        if found := _HIDDEN_INPUT.search(text) or _ASKS_FOR_PYTHON_HEADER.search(text):
+        if found := _HIDDEN_INPUT.search(text) or _ASKS_FOR_UNLISTED_FILE.search(text):
             return f"{path.name} uses {found[0]}"
     return None
 

@@ -20,11 +20,8 @@ from wheelyard.compiler.command import (
     parse_compile,
     parse_flags,
 )
-from wheelyard.compiler.config import Event, LauncherConfig, absolute
+from wheelyard.compiler.config import NESTED, Event, LauncherConfig, absolute
 from wheelyard.compiler.depfile import write_depfile
-
-# Set while a compiler that holds a job slot may call another.
-_NESTED = "WHEELYARD_NESTED"
 
 
 def main(work: str, tool: str, *arguments: str) -> int:
@@ -33,7 +30,7 @@ def main(work: str, tool: str, *arguments: str) -> int:
         process.become([config.tools[tool], *stages.stable_arguments(config, list(arguments))])
     flags = _flags(config, tool, list(arguments))
     is_probe = "CMakeFiles" in Path.cwd().parts  # where CMake tries compilers and flags out
-    if _NESTED not in os.environ and not is_probe and (command := parse_compile(tool, flags)):
+    if NESTED not in os.environ and not is_probe and (command := parse_compile(tool, flags)):
         return _compile(config, command)
     return _pass_on(config, tool, flags)
 
@@ -96,8 +93,8 @@ def _pass_on(config: LauncherConfig, tool: str, flags: list[Flag]) -> int:
         words = [*config.link_before, *words, *config.link_after]
     if tool == "nvcc" and not any(flag.name in HOST_COMPILER for flag in flags):
         words += ["-ccbin", f"{config.work}/bin/g++"]  # so that its links come through here
-    command, env = [config.tools[tool], *words], os.environ | {_NESTED: "1"}
-    if _NESTED in os.environ or not (output or any(map(is_source, flags))):
+    command, env = [config.tools[tool], *words], os.environ | {NESTED: "1"}
+    if NESTED in os.environ or not (output or any(map(is_source, flags))):
         status = process.forward(command, env=env)
     else:
         from wheelyard.compiler.budget import job_slots

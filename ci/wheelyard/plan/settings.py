@@ -44,9 +44,16 @@ def parse_settings(table: dict[str, Any]) -> Settings:
     table = _overlay({"compatibility": tomllib.loads(built_in)}, table)
     cleaned = _clean(table, inspect.type_info(Settings), "tool.wheelyard")
     try:
-        return msgspec.convert(cleaned, Settings)
+        settings = msgspec.convert(cleaned, Settings)
     except msgspec.ValidationError as error:
         raise SettingsError(str(error).replace("$", "tool.wheelyard")) from None
+    for version in (*settings.compatibility.torch, *settings.compatibility.cuda):
+        if not re.fullmatch(r"\d+\.\d+", version):
+            raise SettingsError(
+                f"The compatibility row {version!r} would never be used.",
+                'Name a row by its major and minor version, such as "2.17".',
+            )
+    return settings
 
 
 def _overlay(base: Any, changes: Any) -> Any:

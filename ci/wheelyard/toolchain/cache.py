@@ -18,6 +18,7 @@ from filelock import FileLock, ReadWriteLock, Timeout
 
 from wheelyard.errors import SettingsError, WheelyardError
 
+CACHE_TAG = "wheelyard-cache"
 _DEFAULT_LIMIT = "40GB"
 _OBJECTS_SHARE = 0.2
 _MARKER = "wheelyard-entry.json"
@@ -82,7 +83,7 @@ class Cache:
         name = f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}"
         path = self._made("entries") / name
         with FileLock(self.locks / name):
-            if not (path / _MARKER).exists():
+            if not _read_entry(path).last_used:
                 _remove(path)
                 facts = create(path)
                 draft = path / f"{_MARKER}.part"
@@ -163,7 +164,7 @@ class Cache:
 
     def _made(self, name: str) -> Path:
         """Refuses a folder that is someone else's, since pruning deletes what it finds here."""
-        tag = self.root / "wheelyard-cache"
+        tag = self.root / CACHE_TAG
         if not tag.exists():
             self.root.mkdir(parents=True, exist_ok=True)
             ours = {"downloads", "entries", "locks", "objects", "work"}
@@ -172,6 +173,8 @@ class Cache:
                     f"{self.root} is not a wheelyard cache, and already holds {min(taken)!r}.",
                     "Set WHEELYARD_CACHE to a new or empty folder.",
                 )
+            if not os.listdir(self.root):  # CI often keeps the cache inside the checkout
+                (self.root / ".gitignore").write_text("*\n")
             tag.touch()
         (self.root / name).mkdir(exist_ok=True)
         return self.root / name
@@ -179,9 +182,10 @@ class Cache:
 
 def _read_entry(path: Path) -> Entry:
     marker = path / _MARKER
-    if not marker.exists():
+    try:
+        return Entry(path, last_used=marker.stat().st_mtime, **json.loads(marker.read_text()))
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # a power cut can empty it
         return Entry(path, f"{path.name} (unfinished)", 0)
-    return Entry(path, last_used=marker.stat().st_mtime, **json.loads(marker.read_text()))
 
 
 def _remove(path: Path) -> None:

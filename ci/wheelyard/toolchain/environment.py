@@ -7,10 +7,13 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any, TextIO
 
 from elftools.elf.elffile import ELFFile
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelyard import process
 from wheelyard.errors import ToolchainError
@@ -32,6 +35,7 @@ if sys.argv[1] == "torch":
     }
 print(json.dumps(facts))
 """
+_LIBRARY = re.compile(r"(torch|nvidia/\w+|cusparselt)/lib/[^/]+\.so[^/]*")
 _INDEX_REMEDY = "Check torch, torch-index and build-requires in [tool.wheelyard], and the network."
 
 
@@ -62,11 +66,29 @@ class Environment:
     @cached_property
     def torch_libraries(self) -> dict[str, Path]:
         """What an installed torch provides, by each name that a binary may ask for."""
-        folders = [self.site / "torch", *self.nvidia_wheels] if self.torch else []
-        found = {path.name: path for each in folders for path in sorted(each.glob("lib/*.so*"))}
+        files = (file for each in _installed_with("torch", self.site) for file in each.files or ())
+        found = {
+            file.name: self.site / file
+            for file in files
+            if ".so" in file.name and _LIBRARY.fullmatch(file.as_posix())
+        }
         # torch 2.4 has libgomp.so.1 as libgomp-a34b3233.so.1, and loads it when imported.
         renamed = [path for name, path in found.items() if re.search(r"-[0-9a-f]{8}\.so", name)]
         return found | {soname: path for path in renamed for soname in _sonames(path)}
+
+
+def _installed_with(package: str, site: Path) -> list[Distribution]:
+    """It and all that it requires. What only the build requires is not on users' machines."""
+    installed = {canonicalize_name(each.name): each for each in distributions(path=[str(site)])}
+    pending, seen = [(canonicalize_name(package), "")], set()
+    while pending:
+        name, extra = wanted = pending.pop()
+        if name in installed and wanted not in seen:
+            seen.add(wanted)
+            for each in map(Requirement, installed[name].requires or ()):
+                if not each.marker or each.marker.evaluate({"extra": extra}):
+                    pending += [(canonicalize_name(each.name), more) for more in ("", *each.extras)]
+    return [installed[name] for name in sorted({name for name, _ in seen})]
 
 
 def _sonames(library: Path) -> list[str]:

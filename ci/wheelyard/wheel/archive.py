@@ -6,6 +6,8 @@ import hashlib
 import io
 import os
 import shutil
+import tarfile
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -23,6 +25,17 @@ def unpack(wheel: Path, folder: Path) -> None:
                     os.chmod(path, 0o755)
     except zipfile.BadZipFile as error:
         raise CheckError(f"{wheel.name} is not a whole wheel: {error}") from None
+
+
+def unpack_sdist(sdist: Path, destination: Path) -> Path:
+    """`destination` becomes the sdist's one top folder."""
+    try:
+        with tarfile.open(sdist) as tar, tempfile.TemporaryDirectory(dir=destination.parent) as out:
+            tar.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+            tar.extractall(out)
+            return next(Path(out).iterdir()).rename(destination)
+    except tarfile.TarError as error:
+        raise CheckError(f"{sdist.name} cannot be unpacked: {error}") from None
 
 
 def files_in(folder: Path) -> list[Path]:

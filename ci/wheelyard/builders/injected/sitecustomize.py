@@ -24,8 +24,8 @@ def _patch_torch(torch: Any) -> None:
     gpus = list(dict.fromkeys((int(major), int(minor)) for major, minor, _, _ in archs))
 
     def capability(device: Any = None) -> tuple[int, int]:
-        index = device if isinstance(device, int) else getattr(device, "index", None)
-        return gpus[index or 0]
+        index = str(device).rpartition(":")[2]  # of 1, "cuda:1" or torch.device("cuda:1")
+        return gpus[int(index) if index.isdigit() else 0]
 
     def properties(device: Any = None) -> SimpleNamespace:
         major, minor = capability(device)
