@@ -48,5 +48,6 @@ def projects(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def bench(session: nox.Session) -> None:
-    """Time nerfacc for five Pythons against plain builds"""
-    session.run(sys.executable, "benchmarks/five_pythons.py", *session.posargs)
+    """Time wheelyard beside its peers: all benchmarks, or one such as `-- large_audit`"""
+    for name in session.posargs[:1] or ("large_audit", "five_pythons"):
+        session.run(sys.executable, f"benchmarks/{name}.py", *session.posargs[1:])

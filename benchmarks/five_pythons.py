@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from published import NERFACC
-
 from wheelyard.builders.backend import build_requirements, ready_backend
 from wheelyard.builders.compare import require_same
 from wheelyard.builders.finish import finish_wheel

@@ -1,4 +1,4 @@
-"""Published extensions, downloaded as sdists and given nothing but wheelyard's settings."""
+"""Published extensions: their wheels, and their sdists with only wheelyard's settings added."""
 
 import hashlib
 import shutil
@@ -13,7 +13,8 @@ from uv import find_uv_bin
 from wheelyard import process
 from wheelyard.wheel.archive import unpack_sdist
 
-FOLDER = Path(".nox/published").resolve()
+FOLDER = Path(__file__).parents[1] / ".nox/published"
+LINUX, WINDOWS = "x86_64-manylinux_2_28", "x86_64-pc-windows-msvc"
 PYTHONS = ["3.8", "3.9", "3.10", "3.11", "3.12"]
 
 _SETTINGS = """
@@ -37,30 +38,42 @@ class Published:
         """A fresh copy of the project, ready for `nox`."""
         project = FOLDER / self.name
         shutil.rmtree(project, ignore_errors=True)
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-            unpack_sdist(self._download(Path(folder)), project)
+        unpack_sdist(download(self.name, self.version, FOLDER), project)
         with (project / "pyproject.toml").open("a") as settings:
             settings.write(_SETTINGS.format(pythons=PYTHONS, env=self.env))
         (project / "noxfile.py").write_text("from wheelyard.sessions import register\nregister()\n")
         (project / "tasks.py").write_text("from wheelyard.tasks import ns\n")
         return project
 
-    def _download(self, folder: Path) -> Path:
+
+def download(name: str, version: str, folder: Path, platform: str | None = None) -> Path:
+    """The wheel for CPython 3.12 on `platform`, or with None the sdist."""
+    with tempfile.TemporaryDirectory() as work:
         # uv finds the file on whatever index this machine uses. Given the metadata, it does so
         # without running the project's setup.py.
-        (folder / "uv.toml").write_text(
-            f'[[dependency-metadata]]\nname = "{self.name}"\nversion = "{self.version}"\n'
+        Path(work, "uv.toml").write_text(
+            f'[[dependency-metadata]]\nname = "{name}"\nversion = "{version}"\n'
         )
-        (folder / "wanted.in").write_text(f"{self.name}=={self.version}")
+        Path(work, "wanted.in").write_text(f"{name}=={version}")
         command = [find_uv_bin(), "pip", "compile", "--no-deps", "wanted.in", "-o", "pylock.toml"]
-        process.run(command, f"find the sdist of {self.name}", cwd=folder)
-        (package,) = tomllib.loads((folder / "pylock.toml").read_text())["packages"]
-        path, _ = urllib.request.urlretrieve(package["sdist"]["url"], folder / "sdist.tar.gz")
-        digest = hashlib.sha256(Path(path).read_bytes()).hexdigest()
-        if digest != package["sdist"]["hashes"]["sha256"]:
-            raise SystemExit(f"The download of {self.name} does not have the index's hash.")
-        return Path(path)
+        command += ["--python-version=3.12", f"--python-platform={platform}"] if platform else []
+        process.run(command, f"find {name} {version}", cwd=Path(work))
+        (package,) = tomllib.loads(Path(work, "pylock.toml").read_text())["packages"]
+    file = package["wheels"][0] if platform else package["sdist"]
+    path: Path = folder / file["url"].rpartition("/")[2]
+    if _sha256(path) != file["hashes"]["sha256"]:
+        folder.mkdir(parents=True, exist_ok=True)
+        urllib.request.urlretrieve(file["url"], path)
+        if _sha256(path) != file["hashes"]["sha256"]:
+            raise SystemExit(f"The download of {name} does not have the index's hash.")
+    return path
+
+
+def _sha256(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 NERFACC = Published("nerfacc", "0.5.3")

@@ -56,7 +56,10 @@ def test_b2_fixed_architectures_that_cover_the_declared_ones(project):
 
 def test_b2_fixed_architectures_that_do_not(project):
     project.configure("cu121", extra='archs = ["7.5", "8.0", "9.0"]')
-    assert "no code for 7.5, 9.0." in project.with_torch(arguments=FIXED_ARCHS).failure()
+    assert (
+        "no code for 7.5, 9.0 in 1 of 1 kernel"
+        in project.with_torch(arguments=FIXED_ARCHS).failure()
+    )
 
 
 def test_b3_a_family_architecture_that_torch_rejects(project, tmp_path):

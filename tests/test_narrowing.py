@@ -3,7 +3,7 @@
 import pytest
 
 from projects import Project, job_for, sandbox
-from wheelyard.audit.elf import read_binary
+from wheelyard.audit.facts.reading import read_host_facts
 from wheelyard.compiler.config import LauncherConfig
 from wheelyard.compiler.declarations import declared, outline
 from wheelyard.compiler.narrowing import Unit
@@ -102,7 +102,7 @@ def test_a_narrowed_file_that_fails_is_compiled_plainly(plan):
         event = box.compile("g++", *box.torch_flags, "-fPIC", "-c", "a.cpp", "-o", "a.o")
         assert (event.outcome, event.note.partition(":")[0]) == ("compiled", "not narrowed")
         box.run("g++", "-shared", "a.o", "-o", "a.so")
-        assert "handler" in read_binary(box.source / "a.so").exported
+        assert "handler" in read_host_facts(box.source / "a.so").exported
 
 
 def test_declarations_are_found_in_their_namespaces():

@@ -42,7 +42,7 @@ def install_torch_2_6(project, tmp_path):
             targets.{target}.torch = ["2.6.0"]
         """
         job = job_for(project.write({"pyproject.toml": settings}).plan())
-        private = Uv(replace(job.cache, root=tmp_path / "cache"), job.cell)
+        private = Uv.for_cell(replace(job.cache, root=tmp_path / "cache"), job.cell)
         return cached_environment(private, job.python, "torch", [job.cell.torch.requirement]).torch
 
     return install
@@ -141,7 +141,7 @@ def test_a_password_in_the_index_stays_out_of_the_log_and_the_lock(project, tmp_
     assert "hunter2" not in repr(environment_request(job.cell, []))
     with (tmp_path / "log").open("w+") as log, pytest.MonkeyPatch.context() as patch:
         patch.setenv("UV_OFFLINE", "1")
-        uv = Uv(Cache(tmp_path / "cache", tmp_path, 0), job.cell, log)
+        uv = Uv.for_cell(Cache(tmp_path / "cache", tmp_path, 0), job.cell, log)
         with pytest.raises(Exception, match="Could not install torch") as raised:
             cached_environment(uv, job.python, "torch", ["torch==2.4.1"])
     assert "hunter2" not in str(raised.value) + (tmp_path / "log").read_text()

@@ -1,8 +1,5 @@
 """What happens between the backend's wheel and dist/."""
 
-import io
-import random
-
 import pytest
 
 from projects import (
@@ -12,14 +9,9 @@ from projects import (
     extracted,
     job_for,
     members,
-    run,
-    sandbox,
     write_files,
 )
-from wheelyard.audit.elf import read_binary
 from wheelyard.audit.equivalence import compare_wheels
-from wheelyard.audit.fatbin import gpu_code
-from wheelyard.errors import CheckError
 from wheelyard.plan.archs import CudaArch
 from wheelyard.toolchain.environment import Environment
 
@@ -83,7 +75,7 @@ def test_without_torch_cudart_is_bundled_or_static(project):
     wheel = project.configure("cu121", torch=False, extra="static-cudart = true").build().wheel
     (binary,) = wheel.binaries.values()
     assert not any("cudart" in library for library in binary.libraries)
-    assert "cudaLaunchKernel" not in binary.needed | binary.exported
+    assert "cudaLaunchKernel" not in binary.needed.keys() | binary.exported
 
 
 def test_the_driver_is_left_out_and_stubbed(project):
@@ -111,7 +103,8 @@ def test_what_could_not_be_loaded_is_reported(project):
 @pytest.mark.parametrize(
     ("answer", "message"),
     [
-        ("int absent(float); int answer() { return absent(1); }", "nothing defines absent(float)"),
+        ("int absent(float); int answer() { return absent(1); }", "Nothing defines: absent(float)"),
+        ('extern "C" int absent(); int answer() { return absent(); }', "nothing defines absent"),
         ("int answer() { return 1; } int early = (__builtin_trap(), 0);", "it ended Python"),
     ],
 )
@@ -159,6 +152,7 @@ def test_comparing_finds_changed_kernels_and_symbols(project, tmp_path):
         ("8.0", "8.9", True),
         ("8.6", "8.0", False),
         ("8.0", "9.0", False),
+        ("8.0", "8.7", False),
         ("9.0a", "9.0", True),
         ("10.0a", "10.3", False),
         ("10.0f", "10.3", True),
@@ -169,26 +163,9 @@ def test_which_code_runs_where(built, wanted, covered):
     assert CudaArch.parse(built).covers(CudaArch.parse(wanted)) is covered
 
 
-@pytest.mark.parametrize("target", ["cu121", "cu130"])
-def test_compressed_and_damaged_gpu_code(project, target):
-    """CUDA 12 compresses with LZ4, and CUDA 13 with zstd."""
-    job = job_for(project.configure(target, torch=False).plan())
-    with sandbox(job, {"k.cu": KERNEL}) as box:
-        flags = ["-arch=sm_80", "-Xfatbin=-compress-all", "-Xcompiler=-fPIC"]
-        box.run("nvcc", *flags, "-shared", "-cudart=shared", "k.cu", "-o", "k.so")
-        with (box.source / "k.so").open("rb") as file:
-            entries = [each for each in read_binary(box.source / "k.so").gpu_code if each.is_ptx]
-            assert [b".entry _Z5twicePf" in each.read(file) for each in entries] == [True]
-            assert entries[0].stored_size < entries[0].size
-        run(job.compilers.tool("objcopy"), "--dump-section=.nv_fatbin=code", "k.so", cwd=box.source)
-        section = (box.source / "code").read_bytes()
-    generator, refused = random.Random(0), 0
-    for _ in range(500):
-        damaged = bytearray(section)
-        damaged[generator.randrange(96)] = generator.randrange(256)
-        try:
-            entries = list(gpu_code(io.BytesIO(damaged), 0, len(damaged)))
-            assert all(each.offset <= len(damaged) for each in entries)
-        except CheckError:
-            refused += 1
-    assert refused
+def test_a_build_audits_each_kernel_and_honours_the_projects_exceptions(project):
+    project.configure("cu121", torch=False, extra='archs = ["8.0", "9.0"]').with_nvcc()
+    assert "no code for 9.0 in 1 of 1 kernel: twice(float*)" in project.failure()
+    only_for = 'only-for = [{ kernels = "twice", archs = ["8.0"] }]'
+    project.configure("cu121", torch=False, extra=f'archs = ["8.0", "9.0"]\n{only_for}')
+    assert project.build().wheel.findings == []

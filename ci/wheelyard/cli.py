@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from wheelyard import __version__
 from wheelyard.errors import exit_on_error
@@ -11,6 +12,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="wheelyard", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_audit(commands.add_parser("audit", help="check that wheels will install, load and run"))
+    diff = commands.add_parser("diff", help="show what a wheel gained or lost against another")
+    diff.add_argument("old", type=Path)
+    diff.add_argument("new", type=Path)
+    diff.add_argument("--json", action="store_true", help="print JSON")
+    diff.set_defaults(run=_diff)
     cache = commands.add_parser("cache", help="show or prune the shared cache")
     cache.add_argument("action", choices=["show", "prune"], nargs="?", default="show")
     cache.add_argument("--to", metavar="SIZE", help="prune to this size, such as 10GB or 0")
@@ -18,6 +25,54 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     with exit_on_error():
         options.run(options)
+
+
+def _add_audit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("wheels", type=Path, nargs="+", metavar="WHEEL")
+    add("--json", action="store_true", help="print JSON")
+    add("--archs", action="append", default=[], help="GPUs that must run it, such as 8.0,9.0a")
+    add("--torch", help="resolve symbols against this release, such as 2.4.1, or this folder")
+    add("--torch-index", metavar="INDEX", help="where to fetch it: pypi, pytorch or a URL")
+    add("--static-cudart", action="store_true", help="refuse a shared CUDA runtime")
+    add(
+        "--destination",
+        action="append",
+        default=[],
+        choices=["pypi", "github"],
+        help="fail if this service would refuse it",
+    )
+    add("--no-project", action="store_true", help="ignore [tool.wheelyard] in this folder")
+    parser.set_defaults(run=_audit)
+
+
+def _audit(options: argparse.Namespace) -> None:
+    from wheelyard.audit.command import Choices, run_audit
+
+    choices = Choices(
+        archs=options.archs,
+        torch=options.torch,
+        torch_index=options.torch_index,
+        static_cudart=options.static_cudart,
+        destinations=options.destination,
+        project=None if options.no_project else Path.cwd(),
+    )
+    if not run_audit(options.wheels, choices, as_json=options.json):
+        raise SystemExit(1)
+
+
+def _diff(options: argparse.Namespace) -> None:
+    import json
+
+    from wheelyard.audit.command import require_files
+    from wheelyard.audit.diff import diff_wheels, print_diff
+
+    require_files([options.old, options.new])
+    diff = diff_wheels(options.old, options.new)
+    if options.json:
+        print(json.dumps(diff, indent=2))
+    else:
+        print_diff(diff)
 
 
 def _cache(options: argparse.Namespace) -> None:

@@ -33,6 +33,14 @@ class CheckError(WheelyardError):
     """A wheel is not what its cell promises."""
 
 
+class DamagedError(CheckError):
+    """A file's structure contradicts itself."""
+
+
+class LimitError(CheckError):
+    """Input is past a limit that docs/audit.md states."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a misspelt word."""
     known = sorted(choices)

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
-from wheelyard.audit.elf import Binary, read_binaries
+from wheelyard.audit.facts.fatbin import read_entries
+from wheelyard.audit.facts.model import Binary
+from wheelyard.audit.facts.reading import read_folder
+from wheelyard.audit.facts.sections import Elf
 from wheelyard.wheel.archive import files_in, unpack
 
 # Comments and line numbers, which say nothing about what the code does.
@@ -44,11 +45,11 @@ def compare_wheels(fast_wheel: Path, plain_wheel: Path) -> Comparison:
         unpack(plain_wheel, plain_tree)
         files = ({str(path.relative_to(tree)) for path in files_in(tree)} for tree in trees)
         result.differences += _unmatched("file", *files)
-        fast, plain = map(read_binaries, trees)
+        fast, plain = map(read_folder, trees)
         for name in sorted(fast.keys() & plain.keys()):
             _compare_symbols(result, name, fast[name], plain[name])
-            code = _kernels(fast_tree / name, fast[name])
-            expected = _kernels(plain_tree / name, plain[name])
+            code = _kernels(fast_tree / name)
+            expected = _kernels(plain_tree / name)
             result.kernels += sum(map(len, expected.values()))
             result.differences += _unmatched(f"{name} has", code.keys(), expected.keys())
             result.differences += [
@@ -62,28 +63,30 @@ def compare_wheels(fast_wheel: Path, plain_wheel: Path) -> Comparison:
 def _compare_symbols(result: Comparison, name: str, fast: Binary, plain: Binary) -> None:
     result.symbols += len(plain.exported) + len(plain.needed)
     result.differences += _unmatched(f"{name} links", {*fast.libraries}, {*plain.libraries})
-    standard = set(filter(_STANDARD_LIBRARY.match, fast.needed | plain.needed))
+    standard = set(filter(_STANDARD_LIBRARY.match, fast.needed.keys() | plain.needed))
     for subject, ours, theirs, inlinable in (
         (f"{name} exports", fast.exported, plain.exported, fast.weak | plain.weak),
-        (f"{name} needs", fast.needed, plain.needed, standard),
+        (f"{name} needs", {*fast.needed}, {*plain.needed}, standard),
     ):
         result.differences += _unmatched(subject, ours - inlinable, theirs - inlinable)
         result.inlining += _unmatched(subject, ours & inlinable, theirs & inlinable)
 
 
-def _kernels(path: Path, binary: Binary) -> dict[str, list[str]]:
+def _kernels(path: Path) -> dict[str, list[str]]:
     """Several source files can each hold a copy of one kernel."""
     digests = defaultdict(list)
     with path.open("rb") as file:
-        for entry in binary.gpu_code:
-            content = entry.read(file)
-            parts = [("PTX", _PTX_NOISE.sub(b"", content))] if entry.is_ptx else _functions(content)
+        fatbin = Elf(file).named.get(".nv_fatbin")
+        for entry in read_entries(file, fatbin.offset, fatbin.size) if fatbin else ():
+            content = entry.open(file).read(entry.size)
+            parts = [("PTX", _PTX_NOISE.sub(b"", content))] if entry.ptx else _functions(content)
             for name, code in parts:
                 digests[f"{name} for {entry.arch}"].append(hashlib.sha256(code).hexdigest())
     return {name: sorted(found) for name, found in digests.items()}
 
 
 def _functions(cubin: bytes) -> Iterator[tuple[str, bytes]]:
-    for section in ELFFile(io.BytesIO(cubin)).iter_sections("SHT_PROGBITS"):
-        if section.name.startswith(".text."):
-            yield section.name.removeprefix(".text."), section.data()
+    elf = Elf(io.BytesIO(cubin))
+    for name, section in elf.named.items():
+        if name.startswith(".text."):
+            yield name.removeprefix(".text."), elf.read(section)

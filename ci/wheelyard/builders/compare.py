@@ -4,7 +4,7 @@ from pathlib import Path
 
 from wheelyard.audit.equivalence import compare_wheels
 from wheelyard.builders.matrix import STATE_FOLDER, build_cells, raise_failures
-from wheelyard.builders.report import make_console
+from wheelyard.console import make_console
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.plan.matrix import Plan
 

@@ -11,19 +11,24 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from wheelyard import process
-from wheelyard.audit import rules
-from wheelyard.audit.elf import Binary, read_binaries
-from wheelyard.audit.rules import TorchAbi
+from wheelyard.audit.auditing import Audit, audit_wheel
+from wheelyard.audit.coverage import gpu_binaries, machine_archs
+from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.facts.elf import code_digest, is_host_elf
+from wheelyard.audit.facts.model import Binary
+from wheelyard.audit.facts.reading import read_folder
+from wheelyard.audit.findings import Finding
+from wheelyard.audit.rules.torch import FIRST_STABLE_TORCH, TorchAbi, torch_abi
+from wheelyard.audit.torch_release import installed_torch
 from wheelyard.builders.workspace import Workspace
 from wheelyard.compiler.config import read_events
 from wheelyard.errors import CheckError
-from wheelyard.plan.archs import CudaArch
+from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.targets import Label
 from wheelyard.plan.versions import Numbers, dotted
 from wheelyard.wheel import archive, metadata
 
 DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*")
-_FIRST_STABLE_TORCH = (2, 10)
 _TARGET_VERSION = re.compile(r"-DTORCH_TARGET_VERSION=0x0?([0-9a-f]{1,2})([0-9a-f]{2})0{12}", re.I)
 _NOT_BUILT_HERE = (
     "If the build downloads a prebuilt wheel or skips its extensions, turn that off in env."
@@ -33,35 +38,49 @@ _NOT_BUILT_HERE = (
 @dataclass(frozen=True)
 class FinishedWheel:
     path: Path
-    binaries: dict[str, Binary]
-    archs: list[CudaArch]
+    binaries: Mapping[str, Binary]
+    archs: list[GpuArch]
     """Read back from the binaries."""
     torch: SpecifierSet
+    findings: list[Finding]
+    """Notes, and what was waived."""
 
 
 def finish_wheel(workspace: Workspace, raw: Path, folder: Path) -> FinishedWheel:
-    cell = workspace.job.cell
-    linked = {each.code_digest for each in read_binaries(workspace.path / "linked").values()}
-    if not linked or not _holds_binaries(raw):
+    cell, linked = workspace.job.cell, workspace.path / "linked"
+    digests = {_code_digest(linked / name) for name in read_folder(linked)}
+    if not digests or not _holds_binaries(raw):
         raise CheckError(f"{raw.name} holds nothing that this cell compiled.", _NOT_BUILT_HERE)
     repaired = _repair(workspace, raw)
     tree = workspace.path / "wheel"
     archive.unpack(repaired, tree)
-    binaries = read_binaries(tree)
-    own = _own_binaries(binaries, linked)
-    if cell.target.is_cuda:
-        rules.check_archs(own, cell.archs)
-    else:
-        rules.check_no_cuda(binaries)
-    if cell.options.static_cudart:
-        rules.check_static_cudart(binaries)
-    binaries = {name: _relocated(workspace, tree, name, each) for name, each in binaries.items()}
+    binaries = read_folder(tree)
+    _require_own(binaries, {name for name in binaries if _code_digest(tree / name) in digests})
+    for name, binary in binaries.items():
+        _relocate(workspace, tree, name, binary)
     label, torch = _pin_torch(workspace, tree, binaries)
     wheel = folder / metadata.relabel(tree, repaired.name, label)
     if not cell.is_served_by(wheel.name):
         raise CheckError(f"The build made {wheel.name}, but the plan expects {cell.expected_file}.")
     archive.pack(tree, wheel)
-    return FinishedWheel(wheel, binaries, rules.machine_archs(own), torch)
+    audit = audit_in(workspace, wheel)
+    facts = audit.passed_wheel()
+    archs = machine_archs(gpu_binaries(facts).values())
+    return FinishedWheel(wheel, facts.binaries, archs, torch, audit.findings)
+
+
+def audit_in(workspace: Workspace, wheel: Path) -> Audit:
+    """Against the workspace's cell and its very torch."""
+    job, environment = workspace.job, workspace.environment
+    wanted = Expectations.of_cell(job.cell, job.plan.settings.compatibility)
+    torch = installed_torch(environment.site / "torch") if environment.torch else None
+    provided = [*wanted.left_to_users, *environment.torch_libraries]
+    return audit_wheel(wheel, replace(wanted, torch=torch, left_to_users=provided))
+
+
+def _code_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return code_digest(file) if is_host_elf(file.read(20)) else ""
 
 
 def _holds_binaries(wheel: Path) -> bool:
@@ -90,28 +109,17 @@ def _repair(workspace: Workspace, raw: Path) -> Path:
     return repaired
 
 
-def _own_binaries(binaries: Mapping[str, Binary], linked: set[str]) -> list[Binary]:
-    own = [binary for binary in binaries.values() if binary.code_digest in linked]
+def _require_own(binaries: Mapping[str, Binary], own: set[str]) -> None:
     for name, binary in binaries.items():
-        if binary.code_digest not in linked and (binary.is_extension or not own):
+        if name not in own and (binary.is_extension or not own):
             raise CheckError(f"{name} was not compiled by this cell.", _NOT_BUILT_HERE)
-    return own
 
 
-def installed_path(member: str) -> str | None:
-    """Relative to site-packages; None for scripts and data, which go elsewhere."""
-    top, _, rest = member.partition("/")
-    if not top.endswith(".data"):
-        return member
-    scheme, _, path = rest.partition("/")
-    return path if scheme in ("platlib", "purelib") else None
-
-
-def _relocated(workspace: Workspace, tree: Path, name: str, binary: Binary) -> Binary:
+def _relocate(workspace: Workspace, tree: Path, name: str, binary: Binary) -> None:
     """Drop this machine's folders, and point at torch's libraries where they will be installed."""
     environment = workspace.environment
     entries = [entry for entry in binary.search_path if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
-    if installed := installed_path(name):
+    if installed := metadata.installed_path(name):
         origin = (environment.site / installed).parent
         for library in binary.libraries:
             if path := environment.torch_libraries.get(library):
@@ -121,7 +129,6 @@ def _relocated(workspace: Workspace, tree: Path, name: str, binary: Binary) -> B
         edit = ["--force-rpath", "--set-rpath", ":".join(wanted)] if wanted else ["--remove-rpath"]
         patchelf = workspace.job.compilers.tool("patchelf")
         process.run([patchelf, *edit, tree / name], f"set the RPATH of {name}")
-    return replace(binary, search_path=wanted)
 
 
 def _pin_torch(
@@ -137,18 +144,17 @@ def _pin_torch(
     for own in metadata.torch_requirements(tree):
         if own.marker and not own.marker.evaluate(markers):
             continue
-        # PyPI's torch has no label, though it is the build that `+cu128` names.
-        public = SpecifierSet(",".join(str(each).partition("+")[0] for each in own.specifier))
+        public = metadata.without_labels([own.specifier])
         if version not in public:
             raise CheckError(
                 f"The project requires {own}, but this cell builds against torch {version}.",
                 "Change one of them: nobody could use this wheel.",
             )
         allowed &= public
-    abi = rules.torch_abi(binaries.values())
+    abi = torch_abi(binaries.values())
     if abi is TorchAbi.NONE:
         label, pin = Label(cell.target), SpecifierSet()
-    elif abi is TorchAbi.STABLE and minor >= _FIRST_STABLE_TORCH:
+    elif abi is TorchAbi.STABLE and minor >= FIRST_STABLE_TORCH:
         label, pin = Label(cell.target), SpecifierSet(f">={dotted(_floor(workspace, minor))}")
     else:
         label, pin = Label(cell.target, minor), SpecifierSet(f"=={dotted(minor)}.*")
@@ -165,4 +171,4 @@ def _floor(workspace: Workspace, built_with: Numbers) -> Numbers:
         if event.uses_torch:
             found = _TARGET_VERSION.search(" ".join(event.arguments).replace("-D ", "-D"))
             floors.append((int(found[1], 16), int(found[2], 16)) if found else built_with)
-    return max(*floors, _FIRST_STABLE_TORCH) if floors else built_with
+    return max(*floors, FIRST_STABLE_TORCH) if floors else built_with

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard import process
-from wheelyard.audit.elf import Binary
-from wheelyard.builders.finish import DRIVER_LIBRARIES, FinishedWheel, installed_path
+from wheelyard.audit.facts.model import Binary
+from wheelyard.audit.names import demangled
+from wheelyard.builders.finish import DRIVER_LIBRARIES, FinishedWheel
 from wheelyard.builders.workspace import INJECTED, Workspace
 from wheelyard.errors import CheckError
+from wheelyard.wheel.metadata import installed_path
 
 _MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
 _NEEDS_MORE = re.compile(
@@ -89,10 +91,8 @@ def _excuse(workspace: Workspace, path: str, step: str, error: str) -> str:
     if step == "import" and _NEEDS_MORE.search(error):
         return f"it links, but its initialization raised {error}"
     if symbol := re.search(r"undefined symbol: (\w+)", error):
-        demangler = workspace.job.compilers.tool("c++filt")
-        readable = process.read([demangler, symbol[1]], "demangle a symbol").strip()
         raise CheckError(
-            f"{path} cannot be loaded: nothing defines {readable}.",
+            f"{path} cannot be loaded: nothing defines {demangled(symbol[1])}.",
             "Check that its source file is compiled and in the sdist, that its library is linked, "
             "and that the build does not force a C++ ABI other than torch's.",
         )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wheelyard.builders.backend import build_requirements
-from wheelyard.builders.report import make_console
+from wheelyard.console import make_console
 from wheelyard.errors import ToolchainError
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain import requests
@@ -32,7 +32,7 @@ def lock_plan(plan: Plan) -> Path:
                     solved[request] = solve_conda(cache, request)
             if (request := requests.environment_request(cell, requires)) not in solved:
                 python = python_prefix(cache, Lock.of(solved), cell).path / "bin/python"
-                solved[request] = Uv(cache, cell).solve(request, python)
+                solved[request] = Uv.for_cell(cache, cell).solve(request, python)
             console.print(f"{cell} is locked.")
     if not solved:
         raise ToolchainError("None of the cells can be built on this machine.")

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
 
+from wheelyard.audit.expectations import Expectations
 from wheelyard.builders import source
 from wheelyard.builders.backend import Sdist, build_requirements, read_sdist, ready_backend
-from wheelyard.builders.finish import finish_wheel
+from wheelyard.builders.finish import audit_in, finish_wheel
 from wheelyard.builders.loading import load_wheel
 from wheelyard.builders.outcome import Outcome
 from wheelyard.builders.report import Reporter, describe, print_summary
@@ -55,6 +56,8 @@ def build_cells(
     plan: Plan, cells: Sequence[Cell], *, plain: bool = False, out: Path | None = None
 ) -> list[Outcome]:
     """Every cell is tried; one that fails has its error in its outcome."""
+    for cell in cells:  # a misspelt waiver should not cost a build
+        Expectations.of_cell(cell, plan.settings.compatibility)
     cache, lock = Cache.from_environment(), Lock.load(plan.root)
     with cache.in_use(), cache.work_folder() as folder, Reporter() as reporter:
         # One snapshot, so that an edit during a long run does not reach only some of the wheels.
@@ -137,7 +140,7 @@ class _Run:
             job.announce(f"compiling, {job.jobs} at a time")
             with _repeating(lambda: self._relay_events(job, workspace.path, outcome)):
                 raw = backend.build(workspace.path / "raw")
-            job.announce("repairing, checking and labelling")
+            job.announce("repairing, labelling and auditing")
             (self.folder / str(job.cell)).mkdir()
             outcome.wheel = finish_wheel(workspace, raw, self.folder / str(job.cell))
             job.announce("loading")
@@ -149,6 +152,8 @@ class _Run:
         environment = job.environment(build_requirements(self.project))
         with clean_workspace(job, environment, None) as workspace:
             job.announce(f"loading the wheel of {outcome.served_by}")
+            if job.cell.torch != outcome.served_by.torch:
+                audit_in(workspace, server.wheel.path).passed_wheel()
             outcome.loaded = load_wheel(workspace, server.wheel)
 
     def _sdist(self, job: Job, requires: Sequence[str]) -> Sdist:

@@ -4,7 +4,7 @@ import time
 
 from rich.filesize import decimal
 
-from wheelyard.builders.report import make_console, make_table
+from wheelyard.console import make_console, make_table
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain.cache import Cache, disk_files, total_size

@@ -4,31 +4,14 @@ from collections.abc import Sequence
 from types import TracebackType
 from typing import Self
 
-from rich import box
-from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-from rich.table import Table
 
 from wheelyard.builders.outcome import Outcome
 from wheelyard.compiler.config import Event
+from wheelyard.console import make_console, make_table
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
-
-
-def make_console() -> Console:
-    """File names and compiler output are text: no markup, and no line breaks put into them."""
-    console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-    if not console.is_terminal:
-        console.width = 200
-    return console
-
-
-def make_table(*columns: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for column in columns:
-        table.add_column(column, overflow="fold")
-    return table
 
 
 def describe(event: Event) -> str:
@@ -95,11 +78,14 @@ def print_summary(outcomes: Sequence[Outcome], unbuildable: Sequence[Cell]) -> N
     for outcome in outcomes:
         for path, reason in outcome.loaded.not_loaded.items() if outcome.loaded else ():
             console.print(f"{outcome.cell}: {path} was not loaded: {reason}", style="yellow")
+        for each in outcome.wheel.findings if outcome.wheel and not outcome.served_by else ():
+            text = f"{each.severity} {each.code} in {each.file}: {each.waiver or each.message}"
+            console.print(f"{outcome.cell}: {text}", style="yellow")
     wheels = {outcome.wheel.path for outcome in outcomes if outcome.wheel}
     for wheel in sorted(wheels):
         console.print(str(wheel))
     if wheels:
-        console.print("No tests ran, and no kernel was run.")
+        console.print("Each passed its audit. No tests ran, and no kernel was run.")
 
 
 def _row(outcome: Outcome) -> list[str]:

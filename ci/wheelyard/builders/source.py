@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wheelyard import process
-from wheelyard.audit.elf import read_binary
+from wheelyard.audit.facts.reading import read_host_facts
 from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.toolchain.cache import CACHE_TAG
 
@@ -128,6 +128,6 @@ def _is_old_extension(path: Path) -> bool:
     if any(tag in path.name for tag in (".cpython-", ".abi3.")):
         return True
     with suppress(CheckError, OSError):
-        if binary := read_binary(path):
+        if binary := read_host_facts(path):
             return binary.is_extension
     return True  # not a library that anything could load

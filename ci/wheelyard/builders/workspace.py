@@ -41,7 +41,7 @@ class Job:
 
     @property
     def uv(self) -> Uv:
-        return Uv(self.cache, self.cell, self.log)
+        return Uv.for_cell(self.cache, self.cell, self.log)
 
     @cached_property
     def jobs(self) -> int:
@@ -58,7 +58,7 @@ class Job:
     def environment(self, requires: Sequence[str], found_later: Sequence[str] = ()) -> Environment:
         request = environment_request(self.cell, requires)
         wants = [*(self.lock.pins(request) or request.wants), *sorted(found_later)]
-        return cached_environment(self.uv, self.python, request.title, wants)
+        return cached_environment(self.uv, self.cell, self.python, request.title, wants)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,22 @@
-"""CUDA architectures: how people spell them, and which code runs on which GPU."""
+"""GPU architectures: how people spell them, and which code runs on which GPU."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from wheelyard.errors import SettingsError
 
 _ARCH = re.compile(r"(?:sm_?)?(\d{1,2})\.?(\d)([af]?)(\+ptx)?")
+_JETSON = {(5, 3), (6, 2), (7, 2), (8, 7)}
+_HIP_FAMILIES = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9(4.|50)",
+    "gfx10-1-generic": "gfx101.",
+    "gfx10-3-generic": "gfx103.",
+    "gfx11-generic": "gfx11..",
+    "gfx12-generic": "gfx120.",
+}
 
 
 @dataclass(frozen=True, order=True)
@@ -23,7 +33,7 @@ class CudaArch:
         if not match:
             raise SettingsError(
                 f"{text!r} is not a CUDA architecture.",
-                'Write it like "8.0", "9.0a", "12.0f" or "9.0+PTX".',
+                'Write it like "8.0", "9.0a", "12.0f" or "9.0+PTX". AMD\'s are like "gfx90a".',
             )
         return cls(int(match[1]), int(match[2]), match[3], bool(match[4]))
 
@@ -39,10 +49,54 @@ class CudaArch:
     def cmake(self) -> str:
         return self.sm if self.with_ptx else f"{self.sm}-real"
 
-    def covers(self, wanted: "CudaArch") -> bool:
+    @property
+    def gpu(self) -> "CudaArch":
+        return CudaArch(self.major, self.minor)
+
+    def covers(self, wanted: "GpuArch") -> bool:
         """Whether machine code for this architecture runs on the GPUs that `wanted` names."""
-        if self.major != wanted.major:
+        if not isinstance(wanted, CudaArch) or self.major != wanted.major:
             return False
-        if self.suffix == "a":
+        if self.suffix == "a" or (wanted.major, wanted.minor) in _JETSON:
             return self.minor == wanted.minor and wanted.suffix != "f"
         return self.minor <= wanted.minor
+
+    def ptx_covers(self, wanted: "GpuArch") -> bool:
+        """Whether the driver can compile PTX of this architecture for those GPUs."""
+        if self.suffix:
+            return self.covers(wanted)
+        return isinstance(wanted, CudaArch) and self <= wanted.gpu
+
+
+@dataclass(frozen=True)
+class HipArch:
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def gpu(self) -> "HipArch":
+        return self
+
+    def covers(self, wanted: "GpuArch") -> bool:
+        family = _HIP_FAMILIES.get(self.name)
+        return wanted == self or bool(family and re.fullmatch(family, str(wanted)))
+
+
+GpuArch = CudaArch | HipArch
+
+
+def parse_arch(text: str) -> GpuArch:
+    processor = text.strip().lower().partition(":")[0]  # without features such as :xnack-
+    if re.fullmatch(r"gfx[0-9a-f]{3,4}", processor) or processor in _HIP_FAMILIES:
+        return HipArch(processor)
+    return CudaArch.parse(text)
+
+
+def in_order(archs: Iterable[GpuArch]) -> list[GpuArch]:
+    """Oldest first, each once."""
+    unique = set(archs)
+    hip = [each for each in unique if isinstance(each, HipArch)]
+    hip.sort(key=lambda each: (len(each.name), each.name))
+    return [*sorted(each for each in unique if isinstance(each, CudaArch)), *hip]

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+from packaging.version import Version
+
 from wheelyard.errors import SettingsError
 from wheelyard.plan.archs import CudaArch
 from wheelyard.plan.model import Compatibility, CudaRow, TorchRow
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
-from wheelyard.plan.versions import Python, Torch, dotted
+from wheelyard.plan.versions import Numbers, Python, Torch, dotted
 
 
 def listed(items: Iterable[object]) -> str:
@@ -87,6 +89,15 @@ def default_archs(tables: Compatibility, torch: Torch | None, target: Target) ->
     return torch_row(tables, torch).archs.get(str(target), cuda_row(tables, target).archs)
 
 
+def driver_for_ptx(tables: Compatibility, ptx: Numbers) -> int | None:
+    """The oldest listed driver that can compile this version of PTX."""
+    rows = tables.cuda.values()
+    return min(
+        (row.driver for row in rows if row.driver and row.ptx and Version(row.ptx).release >= ptx),
+        default=None,
+    )
+
+
 def check_arch(tables: Compatibility, target: Target, arch: CudaArch) -> None:
     if arch.suffix and arch.major < {"a": 9, "f": 10}[arch.suffix]:
         raise SettingsError(f"There is no architecture {arch}.", "Drop the suffix.")
@@ -99,7 +110,7 @@ def check_arch(tables: Compatibility, target: Target, arch: CudaArch) -> None:
 
 
 def _compiles(row: CudaRow, arch: CudaArch) -> bool:
-    gpu = CudaArch(arch.major, arch.minor)
+    gpu = arch.gpu
     return (
         (row.family_archs or arch.suffix != "f")
         and (row.oldest_arch is None or gpu >= CudaArch.parse(row.oldest_arch))

@@ -24,11 +24,25 @@ class CudaRow(Table, frozen=True, kw_only=True):
     family_archs: bool = True
     archs: list[str] = []
     on_conda_forge: bool = True
+    ptx: Annotated[str, Meta(pattern=r"^\d+\.\d+$")] | None = None
+    driver: int | None = None
 
 
 class Compatibility(Table, frozen=True, kw_only=True):
     torch: dict[str, TorchRow] = {}
     cuda: dict[str, CudaRow] = {}
+
+
+class Waiver(Table, frozen=True, kw_only=True):
+    code: str
+    file: str
+    reason: Annotated[str, Meta(pattern=r"\S")]
+
+
+class OnlyFor(Table, frozen=True, kw_only=True):
+    archs: list[str]
+    file: str = "*"
+    kernels: str = "*"
 
 
 class Options(Table, frozen=True, kw_only=True):
@@ -39,6 +53,8 @@ class Options(Table, frozen=True, kw_only=True):
     build_requires: list[str] = []
     toolchain_packages: list[str] = []
     repair_exclude: list[str] = []
+    waive: list[Waiver] = []
+    only_for: list[OnlyFor] = []
     torch_index: str | None = None
     static_cudart: bool | None = None
     gcc: Annotated[int, Meta(ge=9)] | None = None

@@ -73,7 +73,7 @@ def _clean(value: Any, kind: inspect.Type, where: str) -> Any:
             return {key: _clean(each, item, f"{where}.{key}") for key, each in value.items()}
         case inspect.ListType(item_type=item), list():
             return [_clean(each, item, where) for each in value]
-        case inspect.ListType(), str() | Decimal():
+        case inspect.ListType(), str() | Decimal() | dict():
             return _clean([value], kind, where)
         case inspect.StrType(), bool():
             raise SettingsError(
@@ -99,7 +99,8 @@ def _clean_table(table: dict[str, Any], struct: inspect.StructType, where: str) 
             raise SettingsError(f"Unknown setting {where}.{key}.", nearest(key, fields))
     for key, field in fields.items():
         if field.required and key not in table:
-            raise SettingsError(f"{where}.{key} is missing.", f"For example:\n\n{_EXAMPLE}")
+            example = f"For example:\n\n{_EXAMPLE}" if key == "torch" else ""
+            raise SettingsError(f"{where}.{key} is missing.", example)
     return {key: _clean(value, fields[key].type, f"{where}.{key}") for key, value in table.items()}
 
 

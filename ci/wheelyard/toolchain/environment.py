@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from elftools.elf.elffile import ELFFile
 from packaging.requirements import Requirement
@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from wheelyard import process
 from wheelyard.errors import ToolchainError
 from wheelyard.plan.cells import PYPI, PYTORCH, Cell
+from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import dotted, numbers
 from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.requests import Request
@@ -100,8 +101,15 @@ def _sonames(library: Path) -> list[str]:
 @dataclass(frozen=True)
 class Uv:
     cache: Cache
-    cell: Cell
+    index: str = PYPI
+    """Of torch: `PYPI`, `PYTORCH` or a URL."""
+    target: Target | None = None
+    """The flavour of torch; None where torch is not wanted."""
     log: TextIO | None = None
+
+    @classmethod
+    def for_cell(cls, cache: Cache, cell: Cell, log: TextIO | None = None) -> Self:
+        return cls(cache, cell.torch_index, cell.target, log) if cell.torch else cls(cache, log=log)
 
     def run(self, arguments: process.Command, purpose: str, remedy: str = "") -> str:
         from uv import find_uv_bin
@@ -116,13 +124,12 @@ class Uv:
     @property
     def _index(self) -> dict[str, str]:
         """In the environment, so that a password in the URL stays out of the log."""
-        index = self.cell.torch_index
-        if index == PYPI or not self.cell.torch:
+        if self.index == PYPI:
             return {}
-        if index == PYTORCH:
-            return {"UV_TORCH_BACKEND": str(self.cell.target)}
+        if self.index == PYTORCH:
+            return {"UV_TORCH_BACKEND": str(self.target)}
         # torch's indexes also hold a few old copies of common packages.
-        return {"UV_INDEX": index, "UV_INDEX_STRATEGY": "unsafe-first-match"}
+        return {"UV_INDEX": self.index, "UV_INDEX_STRATEGY": "unsafe-first-match"}
 
     def solve(self, request: Request, python: Path) -> list[str]:
         with tempfile.TemporaryDirectory(dir=self.cache.root) as folder:
@@ -138,7 +145,7 @@ class Uv:
         self.run(["venv", "--no-project", f"--python={python}", path], "create an environment")
         install = ["pip", "install", f"--python={path}/bin/python", "--", *wants]
         self.run(install, f"install {title}", _INDEX_REMEDY)
-        probe = [f"{path}/bin/python", "-I", "-c", _PROBE, "torch" if self.cell.torch else ""]
+        probe = [f"{path}/bin/python", "-I", "-c", _PROBE, "torch" if self.target else ""]
         facts: dict[str, Any] = json.loads(process.read(probe, "import torch").splitlines()[-1])
         return facts
 
@@ -149,11 +156,12 @@ def _steers_uv(name: str) -> bool:
     return bool(re.fullmatch(rf"{pattern}|UV_(CONSTRAINT|OVERRIDE|NO_CACHE)", name))
 
 
-def cached_environment(uv: Uv, python: Entry, title: str, wants: Sequence[str]) -> Environment:
+def cached_environment(
+    uv: Uv, cell: Cell, python: Entry, title: str, wants: Sequence[str]
+) -> Environment:
     def create(path: Path) -> dict[str, Any]:
         return uv.create(path, python.path / "bin/python", title, wants)
 
-    cell = uv.cell
     index = [cell.torch_index, str(cell.target) if cell.torch_index == PYTORCH else None]
     entry = uv.cache.entry("env", [python.path.name, index, list(wants)], title, create)
     return read_environment(cell, entry.path, entry.facts)

@@ -1,6 +1,5 @@
 """Unpacks wheels, and packs them so that equal files give equal bytes."""
 
-import base64
 import csv
 import hashlib
 import io
@@ -12,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 from wheelyard.errors import CheckError
+from wheelyard.wheel.stream import record_hash
 
 _TIMESTAMP = (1980, 1, 1, 0, 0, 0)
 
@@ -66,8 +66,7 @@ def pack(folder: Path, wheel: Path) -> None:
                 digest = hashlib.file_digest(source, "sha256").digest()
                 source.seek(0)
                 shutil.copyfileobj(source, packed, 1 << 20)
-            encoded = base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
-            rows.writerow([member.filename, f"sha256={encoded}", member.file_size])
+            rows.writerow([member.filename, record_hash("sha256", digest), member.file_size])
         member = _member(record_path.relative_to(folder), executable=False)
         rows.writerow([member.filename, "", ""])
         archive.writestr(member, record.getvalue())

@@ -1,0 +1,79 @@
+"""One wheel's audit: read it, apply the rules, apply the waivers."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelyard.audit.declared import Declared
+from wheelyard.audit.expectations import Expectations, matches
+from wheelyard.audit.facts.model import Wheel
+from wheelyard.audit.facts.reading import read_wheel
+from wheelyard.audit.findings import Code, Finding, Severity
+from wheelyard.audit.rules.archive import check_archive
+from wheelyard.audit.rules.destinations import check_destinations
+from wheelyard.audit.rules.gpu import check_gpu
+from wheelyard.audit.rules.libraries import check_libraries
+from wheelyard.audit.rules.metadata import check_metadata
+from wheelyard.audit.rules.platform import check_platform
+from wheelyard.audit.rules.python import check_python
+from wheelyard.audit.rules.torch import check_torch
+from wheelyard.console import printable
+from wheelyard.errors import CheckError, DamagedError, LimitError
+from wheelyard.wheel.metadata import WheelName
+
+
+@dataclass(frozen=True)
+class Audit:
+    path: Path
+    wanted: Expectations
+    wheel: Wheel | None
+    """None if it could not be read."""
+    findings: list[Finding]
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [each for each in self.findings if each.severity is Severity.ERROR]
+
+    def passed_wheel(self) -> Wheel:
+        """Its facts, or an error with all that is wrong with it."""
+        if self.wheel and not self.errors:
+            return self.wheel
+        lines = [f"{each.code} in {each.file}: {each.message}" for each in self.errors]
+        remedies = dict.fromkeys(each.code.value for each in self.errors)
+        problem = printable("\n".join([f"{self.path.name} fails its audit.", *lines]))
+        raise CheckError(problem, "\n".join(remedies))
+
+
+def audit_wheel(path: Path, wanted: Expectations, *, binaries: bool = True) -> Audit:
+    """Without `binaries`, only the archive and the metadata are checked."""
+    try:
+        wheel = read_wheel(path, WheelName.parse(path.name), binaries=binaries)
+    except CheckError as error:
+        codes = {DamagedError: Code.ARCHIVE_DAMAGED, LimitError: Code.ARCHIVE_LIMIT}
+        finding = Finding(codes.get(type(error), Code.NAME_INVALID), path.name, str(error))
+        return Audit(path, wanted, None, [finding])
+    declared = Declared(wheel)
+    findings = [*check_archive(wheel), *check_metadata(wheel, declared)]
+    if binaries:
+        findings += [
+            *check_platform(wheel),
+            *check_python(wheel),
+            *check_libraries(wheel, declared, wanted),
+            *check_torch(wheel, declared, wanted),
+            *check_gpu(wheel, wanted),
+        ]
+    findings += check_destinations(wheel, declared, wanted)
+    return Audit(path, wanted, wheel, list(_waived(findings, wanted)))
+
+
+def _waived(findings: Iterable[Finding], wanted: Expectations) -> Iterator[Finding]:
+    unused = list(wanted.waivers)
+    for finding in findings:
+        for waiver in wanted.waivers:
+            if waiver.code == str(finding.code) and matches(finding.file, waiver.file):
+                finding = replace(finding, severity=Severity.WAIVED, waiver=waiver.reason)
+                unused = [each for each in unused if each is not waiver]
+        yield finding
+    for waiver in unused:
+        problem = f"The waiver of {waiver.code} matches no finding"
+        yield Finding(Code.WAIVER_UNUSED, waiver.file, problem, severity=Severity.NOTE)

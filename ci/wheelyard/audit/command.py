@@ -1,0 +1,86 @@
+"""`wheelyard audit`: combines its options with the settings of a project, if there is one."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelyard.audit.auditing import Audit, audit_wheel
+from wheelyard.audit.expectations import SIZE_LIMITS, Expectations
+from wheelyard.audit.summary import summarize
+from wheelyard.errors import CheckError, SettingsError
+from wheelyard.plan.archs import parse_arch
+from wheelyard.plan.matrix import load_plan
+from wheelyard.plan.settings import read_toml, words
+from wheelyard.wheel.metadata import WheelName
+
+_JSON_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Choices:
+    archs: Sequence[str]
+    torch: str | None
+    torch_index: str | None
+    static_cudart: bool
+    destinations: Sequence[str]
+    project: Path | None
+    """None to ignore any settings."""
+
+
+def run_audit(paths: Sequence[Path], choices: Choices, *, as_json: bool) -> bool:
+    """Whether all passed."""
+    require_files(paths)
+    summaries = []
+    for path in paths:
+        summaries.append(summarize(_audit(path, choices)))
+        if not as_json:
+            from wheelyard.audit.report import print_audit
+
+            print_audit(summaries[-1])
+    if as_json:
+        print(json.dumps({"format": _JSON_FORMAT, "wheels": summaries}, indent=2))
+    return all(summary["passed"] for summary in summaries)
+
+
+def require_files(paths: Sequence[Path]) -> None:
+    for path in paths:
+        if not path.is_file():
+            raise SettingsError(f"{path} is not a file.", "Name wheels, as in dist/*.whl.")
+
+
+def _audit(path: Path, choices: Choices) -> Audit:
+    archs = [parse_arch(word) for word in words(list(choices.archs))]
+    try:
+        name = WheelName.parse(path.name)
+    except CheckError:
+        return audit_wheel(path, Expectations())  # which reports it
+    wanted = _from_project(choices.project, name) if choices.project else Expectations()
+    if archs:
+        wanted = replace(wanted, archs=archs, machine_code=False)
+    if choices.torch:
+        from wheelyard.audit.torch_release import torch_for
+
+        torch = torch_for(name, choices.torch, choices.torch_index, wanted.tables)
+        wanted = replace(wanted, torch=torch)
+    wanted = replace(
+        wanted,
+        static_cudart=wanted.static_cudart or choices.static_cudart,
+        destinations={each: SIZE_LIMITS[each] for each in choices.destinations},
+    )
+    return audit_wheel(path, wanted)
+
+
+def _from_project(root: Path, name: WheelName) -> Expectations:
+    settings = root / "pyproject.toml"
+    tables = read_toml(settings) if settings.is_file() else {}
+    own_name = canonicalize_name(str(tables.get("project", {}).get("name", name.project)))
+    if "wheelyard" not in tables.get("tool", {}) or own_name != name.project:
+        return Expectations()
+    plan = load_plan(root)
+    for cell in plan.cells:
+        if name.label in cell.labels:
+            return Expectations.of_cell(cell, plan.settings.compatibility)
+    return Expectations.of_settings(plan.settings, plan.settings.compatibility)

@@ -1,0 +1,69 @@
+"""What a wheel is held to, beyond what it says of itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Self
+
+from wheelyard.audit.facts.model import Binary
+from wheelyard.audit.findings import NOTHING_WAS_CHECKED, Code
+from wheelyard.errors import SettingsError, nearest
+from wheelyard.plan.archs import GpuArch, parse_arch
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.model import Compatibility, OnlyFor, Options, Waiver
+from wheelyard.plan.settings import parse_settings, words
+
+SIZE_LIMITS = {"pypi": 100 * 2**20, "github": 2 * 2**30 - 1}
+
+
+@dataclass(frozen=True)
+class TorchFacts:
+    version: str
+    libraries: Mapping[str, Binary]
+    """Its own, by file name."""
+
+
+@dataclass(frozen=True)
+class Expectations:
+    archs: Sequence[GpuArch] = ()
+    machine_code: bool = False
+    """Whether PTX is too little for `archs`."""
+    torch: TorchFacts | None = None
+    static_cudart: bool = False
+    left_to_users: Sequence[str] = ()
+    waivers: Sequence[Waiver] = ()
+    only_for: Sequence[OnlyFor] = ()
+    destinations: Mapping[str, int] = field(default_factory=dict)
+    """Where it will be published, with the largest file that each takes."""
+    tables: Compatibility = field(default_factory=lambda: parse_settings({}).compatibility)
+
+    @classmethod
+    def of_settings(cls, options: Options, tables: Compatibility) -> Self:
+        codes = [str(code) for code in Code if code not in NOTHING_WAS_CHECKED]
+        for waiver in options.waive:
+            if waiver.code not in codes:
+                raise SettingsError(
+                    f"{waiver.code!r} is no finding that can be waived.",
+                    nearest(waiver.code, codes),
+                )
+        for rule in options.only_for:
+            meant_archs(rule)
+        return cls(
+            static_cudart=bool(options.static_cudart),
+            left_to_users=options.repair_exclude,
+            waivers=options.waive,
+            only_for=options.only_for,
+            tables=tables,
+        )
+
+    @classmethod
+    def of_cell(cls, cell: Cell, tables: Compatibility) -> Self:
+        return replace(cls.of_settings(cell.options, tables), archs=cell.archs, machine_code=True)
+
+
+def meant_archs(rule: OnlyFor) -> list[GpuArch]:
+    return [parse_arch(word) for word in words(rule.archs)]
+
+
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)

@@ -1,0 +1,1 @@
+"""Reads wheels and binaries into plain values. Nothing here judges them."""

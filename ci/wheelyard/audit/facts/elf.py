@@ -1,0 +1,106 @@
+"""Facts about one ELF library or program."""
+
+import hashlib
+import struct
+from collections.abc import Iterator
+from typing import IO
+
+from wheelyard.audit.facts import fatbin, hip
+from wheelyard.audit.facts.model import Binary, Need, Unit
+from wheelyard.audit.facts.sections import MAGIC, NO_BITS, Elf, Strings, parsing_elf
+
+_GPU_MACHINES = (190, 224)
+_EXECUTABLE, _SHARED = 2, 3
+_MACHINES = {62: "x86_64", 183: "aarch64", 3: "i686", 40: "armv7l", 21: "ppc64le", 22: "s390x"}
+_STACK = 0x6474E551
+_TABLES = (".dynstr", ".dynsym", ".dynamic", ".gnu.version", ".gnu.version_r", ".note.gnu.property")
+_GPU_SECTIONS = {".nv_fatbin": fatbin.read_units, ".hip_fatbin": hip.read_units}
+_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
+_LOCAL, _WEAK = 0, 2
+_ISA_NEEDED = struct.pack("<2I", 0xC0008002, 4)
+
+
+def is_host_elf(start: bytes) -> bool:
+    """Whether a file that starts so is one that the dynamic loader loads."""
+    if not start.startswith(MAGIC):
+        return False
+    kind, machine = struct.unpack_from(">2H" if start[5:6] == b"\2" else "<2H", start.ljust(20), 16)
+    return kind in (_EXECUTABLE, _SHARED) and machine not in _GPU_MACHINES
+
+
+def read_elf(file: IO[bytes], *, gpu: bool = True) -> Binary:
+    with parsing_elf():
+        elf = Elf(file)
+        tables = dict.fromkeys(_TABLES, b"")
+        units: list[Unit] = []
+        # In the order of the file, which is being inflated as it is read.
+        for name, section in sorted(elf.named.items(), key=lambda item: item[1]):
+            if name in tables:
+                tables[name] = elf.read(section)
+            elif gpu and name in _GPU_SECTIONS and section.kind != NO_BITS:
+                units += _GPU_SECTIONS[name](file, section.offset, section.size)
+        names = Strings(tables[".dynstr"])
+        tags = _dynamic_tags(elf, tables[".dynamic"], names)
+        versions = dict(_versions(elf, tables[".gnu.version_r"], names))
+        indexes = [each for (each,) in struct.iter_unpack(f"{elf.order}H", tables[".gnu.version"])]
+        exported, weak, needed = set(), set(), {}
+        for number, symbol in enumerate(elf.symbols(tables[".dynsym"], names)):
+            if symbol.info >> 4 == _LOCAL:
+                continue
+            if symbol.info >> 4 == _WEAK:
+                weak.add(symbol.name)
+            if symbol.section:
+                exported.add(symbol.name)
+            else:
+                needed[symbol.name] = versions.get(indexes[number] if indexes else 0, Need())
+    level = tables[".note.gnu.property"].partition(_ISA_NEEDED)[2][:1]
+    return Binary(
+        system="linux",
+        machine=_MACHINES.get(elf.machine, f"ELF machine {elf.machine}"),
+        libraries=tuple(tags[_NEEDED]),
+        exported=frozenset(exported),
+        needed=needed,
+        soname="".join(tags[_SONAME]),
+        search_path=tuple(
+            entry for path in tags[_RUNPATH] or tags[_RPATH] if path for entry in path.split(":")
+        ),
+        weak=frozenset(weak),
+        versions=frozenset(versions.values()),
+        isa_level=max(1, int.from_bytes(level).bit_length()),
+        executable_stack=any(kind == _STACK and flags & 1 for kind, flags in elf.segments),
+        units=tuple(units),
+        gpu_code_elsewhere=".rocm_kpack_ref" in elf.named,
+    )
+
+
+def code_digest(file: IO[bytes]) -> str:
+    """Identifies the host code; stripping and RPATH edits leave it alone."""
+    with parsing_elf():
+        elf = Elf(file)
+        text = elf.named.get(".text")
+        return hashlib.sha256(elf.read(text) if text else b"").hexdigest()
+
+
+def _dynamic_tags(elf: Elf, table: bytes, names: Strings) -> dict[int, list[str]]:
+    tags: dict[int, list[str]] = {kind: [] for kind in (_NEEDED, _SONAME, _RPATH, _RUNPATH)}
+    for kind, value in struct.iter_unpack(elf.order + ("2Q" if elf.is_wide else "2I"), table):
+        if not kind:
+            break
+        if kind in tags:
+            tags[kind].append(names[value])
+    return tags
+
+
+def _versions(elf: Elf, table: bytes, names: Strings) -> Iterator[tuple[int, Need]]:
+    """A chain of libraries, each with a chain of versions. Every link is 16 bytes."""
+    position, links = 0, iter(range(len(table) // 16))
+    for _ in links:
+        count, library, first, step = struct.unpack_from(f"{elf.order}2xH3I", table, position)
+        at = position + first
+        for _ in zip(range(count), links, strict=False):
+            index, version, following = struct.unpack_from(f"{elf.order}6xH2I", table, at)
+            yield index, Need(names[library], names[version])
+            at += following
+        if not step:
+            return
+        position += step

@@ -1,0 +1,107 @@
+"""What is known of a wheel once it has been read."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from wheelyard.audit.names import library
+from wheelyard.plan.archs import GpuArch
+from wheelyard.plan.versions import Numbers
+from wheelyard.wheel.directory import Member
+from wheelyard.wheel.metadata import WheelName
+
+
+@dataclass(frozen=True, slots=True)
+class GpuCode:
+    """One source file's code for one architecture."""
+
+    arch: GpuArch
+    kernels: frozenset[str]
+    size: int
+    """As stored in the binary."""
+    ptx: Numbers | None = None
+    """The version of PTX; None for machine code."""
+
+
+Unit = tuple[GpuCode, ...]
+"""The code of one source file, from which the driver picks one entry."""
+
+
+class Need(NamedTuple):
+    """Where an undefined symbol must come from, as far as the binary says."""
+
+    library: str = ""
+    version: str = ""
+
+
+@dataclass(frozen=True)
+class Binary:
+    system: str
+    """`linux` or `windows`."""
+    machine: str
+    libraries: tuple[str, ...] = ()
+    exported: frozenset[str] = frozenset()
+    needed: Mapping[str, Need] = field(default_factory=dict)
+    soname: str = ""
+    search_path: tuple[str, ...] = ()
+    weak: frozenset[str] = frozenset()
+    """Exports that are copies of inline functions, and needs that may stay unmet."""
+    versions: frozenset[Need] = frozenset()
+    isa_level: int = 1
+    """The x86-64 level that the loader is told to insist on."""
+    executable_stack: bool = False
+    units: tuple[Unit, ...] = ()
+    gpu_code_elsewhere: bool = False
+
+    @cached_property
+    def python_modules(self) -> set[str]:
+        found = map(re.compile(r"Py(?:Init|ModExport)_(.+)").fullmatch, self.exported)
+        return {match[1] for match in found if match}
+
+    @property
+    def links_torch(self) -> bool:
+        return any(library(each).is_torch for each in self.libraries)
+
+    @property
+    def is_extension(self) -> bool:
+        """Tied to one Python or torch, unlike a third party's library that a project vendors."""
+        return bool(self.python_modules) or self.links_torch
+
+    @property
+    def gpu_code(self) -> list[GpuCode]:
+        return [code for unit in self.units for code in unit]
+
+
+@dataclass(frozen=True)
+class Wheel:
+    name: WheelName
+    size: int
+    members: list[Member]
+    info_folders: list[str]
+    texts: Mapping[str, bytes]
+    """METADATA and its neighbours, by their name in the .dist-info folder."""
+    hashes: Mapping[str, str]
+    binaries: Mapping[str, Binary]
+    damaged: Mapping[str, str]
+    """Binaries that could not be read, and why."""
+
+    @cached_property
+    def library_paths(self) -> dict[str, list[str]]:
+        """Where the wheel has a binary of each file name, spelled as other binaries ask for it."""
+        paths: dict[str, list[str]] = {}
+        for path, binary in self.binaries.items():
+            name = path.rpartition("/")[2]
+            for each in {name.lower() if binary.system == "windows" else name, binary.soname} - {
+                ""
+            }:
+                paths.setdefault(each, []).append(path)
+        return paths
+
+    @cached_property
+    def links_torch(self) -> bool:
+        return any(binary.links_torch for binary in self.binaries.values())
+
+    def info_path(self, name: str) -> str:
+        return f"{self.info_folders[0]}/{name}" if self.info_folders else name

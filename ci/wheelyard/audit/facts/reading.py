@@ -1,0 +1,120 @@
+"""Reads every member of a wheel once, for its hash and, if it is a binary, its facts."""
+
+import os
+import re
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from wheelyard.audit.facts.elf import is_host_elf, read_elf
+from wheelyard.audit.facts.model import Binary, Wheel
+from wheelyard.errors import DamagedError
+from wheelyard.wheel.archive import files_in
+from wheelyard.wheel.directory import Member
+from wheelyard.wheel.metadata import WheelName, read_record
+from wheelyard.wheel.stream import Archive, MemberReader, open_archive
+
+_TEXTS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
+_HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
+_MODULE_NAME = re.compile(r".*\.(pyd|(abi3t?|cpython-[\w-]+)\.so)")
+# Each holds some blocks and the tables of one binary.
+_MAX_THREADS = 4
+
+
+def read_binary(name: str, file: IO[bytes], *, gpu: bool = True) -> Binary | None:
+    """None for anything that the dynamic loader does not load."""
+    start = file.read(20)
+    if is_host_elf(start):
+        return read_elf(file, gpu=gpu)
+    if start.startswith(b"MZ") and name.lower().endswith((".pyd", ".dll")):
+        from wheelyard.audit.facts.pe import read_pe
+
+        return read_pe(file, gpu=gpu)
+    if _MODULE_NAME.fullmatch(name):
+        raise DamagedError("It is named like a native module, but is no ELF or PE library.")
+    return None
+
+
+def read_host_facts(path: Path) -> Binary | None:
+    """Of a file on disk, without its GPU code."""
+    with path.open("rb") as file:
+        try:
+            return read_binary(path.name, file, gpu=False)
+        except DamagedError as error:
+            raise DamagedError(f"{path.name} is damaged. {error}") from None
+
+
+def read_folder(folder: Path) -> dict[str, Binary]:
+    """Host facts, by path within `folder`."""
+    return {
+        path.relative_to(folder).as_posix(): binary
+        for path in files_in(folder)
+        if (binary := read_host_facts(path))
+    }
+
+
+def read_wheel(path: Path, name: WheelName, *, binaries: bool = True) -> Wheel:
+    with open_archive(path) as archive:
+        files = [each for each in archive.members if each.is_readable and not each.is_folder]
+        tops = {each.name.partition("/")[0] for each in archive.members if "/" in each.name}
+        folders = sorted(top for top in tops if top.endswith(".dist-info"))
+        wanted = {f"{folder}/{text}": text for folder in folders[:1] for text in _TEXTS}
+        texts = {wanted[each.name]: archive.read(each) for each in files if each.name in wanted}
+        scan = _Scan(archive, texts.get("RECORD", b""), binaries)
+        scan.run(files)
+    return Wheel(
+        name=name,
+        size=path.stat().st_size,
+        members=archive.members,
+        info_folders=folders,
+        texts=texts,
+        hashes=scan.hashes,
+        binaries=dict(sorted(scan.binaries.items())),
+        damaged=dict(sorted(scan.damaged.items())),
+    )
+
+
+class _Scan:
+    def __init__(self, archive: Archive, record: bytes, wants_binaries: bool) -> None:
+        self._archive, self._wants_binaries = archive, wants_binaries
+        self._algorithms: dict[str, str] = {}
+        with suppress(DamagedError):  # the rules report it
+            stated = ((path, hashed.partition("=")[0]) for path, hashed, _ in read_record(record))
+            self._algorithms = {path: each for path, each in stated if each in _HASHES[1:]}
+        self.hashes: dict[str, str] = {}
+        self.binaries: dict[str, Binary] = {}
+        self.damaged: dict[str, str] = {}
+
+    def run(self, members: list[Member]) -> None:
+        pending = deque(sorted(members, key=lambda member: member.size))
+
+        def work(_: int) -> None:
+            try:
+                while member := _take(pending):
+                    self._read(member)
+            finally:
+                pending.clear()
+
+        threads = min(_MAX_THREADS, os.cpu_count() or 1)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, range(threads)))
+
+    def _read(self, member: Member) -> None:
+        algorithm = self._algorithms.get(member.name, _HASHES[0])
+        reader = MemberReader(self._archive, member, algorithm)
+        try:
+            if self._wants_binaries and (binary := read_binary(member.name, reader.file)):
+                self.binaries[member.name] = binary
+        except DamagedError as error:
+            self.damaged[member.name] = str(error)
+            # If the archive is to blame, reading it anew says so.
+            reader = MemberReader(self._archive, member, algorithm)
+        self.hashes[member.name] = reader.finish()
+
+
+def _take(pending: deque[Member]) -> Member | None:
+    with suppress(IndexError):
+        return pending.pop()
+    return None

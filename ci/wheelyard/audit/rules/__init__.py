@@ -1,0 +1,1 @@
+"""Judges facts. Nothing here opens a file of the wheel."""

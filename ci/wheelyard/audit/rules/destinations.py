@@ -1,0 +1,69 @@
+"""What PyPI and GitHub would refuse, although installers take it."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from packaging.metadata import Metadata
+from packaging.version import Version
+
+from wheelyard.audit.declared import Declared
+from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.facts.model import Wheel
+from wheelyard.audit.findings import Code, Finding
+
+_PYPI_PLATFORM = re.compile(r"any|win(32|_\w+)|(many|musl)linux\w+|(macosx|ios|android)_\w+")
+_MAX_SUMMARY = 512
+
+
+def check_destinations(wheel: Wheel, declared: Declared, wanted: Expectations) -> Iterator[Finding]:
+    for name, limit in wanted.destinations.items():
+        if wheel.size > limit:
+            problem = f"It has {wheel.size:,} bytes, and {name} takes {limit:,} at most"
+            yield Finding(Code.SIZE_LIMIT, wheel.name.text, problem)
+    if "pypi" in wanted.destinations:
+        for reason in pypi_refusals(wheel, declared):
+            yield Finding(Code.PYPI_REFUSES, wheel.name.text, f"PyPI refuses {reason}")
+
+
+def pypi_refusals(wheel: Wheel, declared: Declared) -> Iterator[str]:
+    """Other than size. Each completes "PyPI refuses ..."."""
+    from trove_classifiers import classifiers
+
+    name, fields = wheel.name, declared.fields
+    if name.version.local:
+        yield f"the label +{name.version.local}"
+    if name.text.partition("-")[0] != name.project.replace("-", "_"):
+        yield "a file name that is not normalized"
+    for platform in name.platforms:
+        if not _PYPI_PLATFORM.fullmatch(platform):
+            yield f"the platform {platform}"
+    for requirement in declared.requirements:
+        if requirement.url:
+            yield f"a URL as the requirement {requirement.name}"
+    for classifier in fields.get("classifiers", []):
+        if classifier not in classifiers:
+            yield f"the classifier {classifier!r}"
+    if len(fields.get("summary", "")) > _MAX_SUMMARY:
+        yield f"a summary of more than {_MAX_SUMMARY} characters"
+    yield from _invalid_fields(wheel, declared)
+    kind = fields.get("description_content_type", "text/x-rst").lower()
+    if kind.startswith("text/x-rst") and (text := fields.get("description", "").strip()):
+        from readme_renderer import rst
+
+        if rst.render(text, stream=io.StringIO()) is None:
+            yield "a description that is not valid reStructuredText"
+
+
+def _invalid_fields(wheel: Wheel, declared: Declared) -> Iterator[str]:
+    fields = declared.fields.copy()
+    licences = fields.pop("license_files", [])  # setuptools wrote these before they were standard
+    try:
+        version = Metadata.from_raw(fields).metadata_version
+    except ExceptionGroup as group:
+        yield from (f"its metadata ({error})" for error in group.exceptions)
+        return
+    names = {member.name for member in wheel.members}
+    for licence in licences if Version(version) >= Version("2.4") else ():
+        if wheel.info_path(f"licenses/{licence}") not in names:
+            yield f"a License-File that the wheel lacks ({licence})"

@@ -1,0 +1,93 @@
+import functools
+
+import pytest
+
+from projects import Project, environment_of, job_for, run, sandbox, write_files
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.conda import conda_prefix
+from wheelyard.toolchain.lockfile import Lock
+from wheelyard.toolchain.requests import Request
+
+
+@pytest.fixture(scope="session")
+def job(tmp_path_factory):
+    @functools.cache
+    def job(target, torch=False):
+        project = Project(tmp_path_factory.mktemp("job")).configure(target, torch=torch)
+        return job_for(project.plan())
+
+    return job
+
+
+@pytest.fixture(scope="session")
+def gxx(job, tmp_path_factory):
+    """g++ 12 as it comes, with a glibc 2.28 sysroot and its own new libstdc++."""
+
+    @functools.cache
+    def gxx(source, *flags, name="out.so"):
+        folder = tmp_path_factory.mktemp("gxx")
+        write_files(folder, {"a.cpp": source})
+        compiler = job("cu121").compilers.tool("g++")
+        run(compiler, "-shared", "-fPIC", "-std=c++17", "a.cpp", *flags, "-o", name, cwd=folder)
+        return folder / name
+
+    return gxx
+
+
+@pytest.fixture(scope="session")
+def torch_folder(job):
+    return lambda target: environment_of(job(target, True)).site / "torch"
+
+
+@pytest.fixture(scope="session")
+def nvcc(job):
+    """A library of sources, each given with its own flags."""
+
+    @functools.cache
+    def nvcc(target, *sources, link="-cudart=static -nodlink"):
+        files = {f"{number}.cu": text for number, (text, _) in enumerate(sources)}
+        with sandbox(job(target), files) as box:
+            for name, (_, flags) in zip(files, sources, strict=True):
+                box.run("nvcc", "-Xcompiler=-fPIC", *flags.split(), "-c", name, "-o", f"{name}.o")
+            objects = [f"{name}.o" for name in files]
+            box.run("nvcc", "-shared", *link.split(), *objects, "-o", "out.so")
+            return (box.source / "out.so").read_bytes()
+
+    return nvcc
+
+
+@pytest.fixture(scope="session")
+def llvm():
+    request = Request(
+        "clang 19",
+        "conda",
+        "linux-64",
+        ("clangxx 19.*", "clang-tools 19.*", "lld 19.*", "llvm-tools 19.*"),
+    )
+    cache = Cache.from_environment()
+    with cache.in_use():
+        yield conda_prefix(cache, Lock(None), request).path / "bin"
+
+
+@pytest.fixture(scope="session")
+def hipcc(llvm, job, tmp_path_factory):
+    """clang's HIP mode, with the few declarations that it needs in place of ROCm's headers."""
+    prelude = """
+        #define __global__ __attribute__((global))
+        struct dim3 { unsigned x, y, z; };
+        extern "C" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);
+    """
+
+    @functools.cache
+    def hipcc(*sources):
+        folder = tmp_path_factory.mktemp("hip")
+        for number, (text, flags) in enumerate(sources):
+            write_files(folder, {f"{number}.hip": prelude + text})
+            command = [llvm / "clang++", "-x", "hip", "-nogpulib", "-nogpuinc", "-fPIC", "-c"]
+            command += ["-fhip-new-launch-api", *flags.split(), f"{number}.hip"]
+            run(*command, cwd=folder, env={"PATH": f"{llvm}:/usr/bin:/bin"})
+        linker = job("cu121").compilers.tool("gcc")
+        run(linker, "-shared", *sorted(folder.glob("*.o")), "-o", "out.so", cwd=folder)
+        return (folder / "out.so").read_bytes()
+
+    return hipcc
