@@ -100,12 +100,11 @@ def test_b6_old_binaries_in_the_checkout_stay_out(project, tmp_path):
     assert names == [old.name, "pkg/__init__.py"]
 
 
-def test_b10_a_python_that_is_not_installed_is_fetched(project):
-    project.configure("cpu", torch=False, pythons=["3.14t"]).without_torch()
-    project.command("nox", "-s", "build-3.14t-cpu")
-    assert os.listdir(project.root / "dist") == [
-        "tiny-1.0+cpu-cp314-cp314t-manylinux_2_28_x86_64.whl"
-    ]
+@pytest.mark.parametrize(("python", "tags"), [("3.8", "cp38-cp38"), ("3.14t", "cp314-cp314t")])
+def test_b10_a_python_that_is_not_installed_is_fetched(project, python, tags):
+    project.configure("cpu", torch=False, pythons=[python], requires=["setuptools"]).without_torch()
+    project.command("nox", "-s", f"build-{python}-cpu")
+    assert os.listdir(project.root / "dist") == [f"tiny-1.0+cpu-{tags}-manylinux_2_28_x86_64.whl"]
 
 
 def test_b10_a_python_that_cannot_be_had_is_an_error(project):

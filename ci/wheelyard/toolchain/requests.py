@@ -48,7 +48,7 @@ def compilers_request(cell: Cell) -> Request:
     subdir = _CONDA_SUBDIRS[cell.platform.machine]
     title = f"gcc {cell.gcc}"
     wants = [f"gxx_impl_{subdir} {cell.gcc}.*", f"sysroot_{subdir} {dotted(GLIBC)}.*"]
-    wants += ["ccache >=4.8", "patchelf"]
+    wants += ["ccache >=4.8", "patchelf", "libxcrypt"]  # Python 3.8's Python.h includes crypt.h
     if cell.target.is_cuda:
         wants.append(f"cuda-version {dotted(cell.target.version)}.*")
         if not cell.toolkit:
