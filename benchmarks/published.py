@@ -1,6 +1,5 @@
 """Published extensions: their wheels, and their sdists with only wheelyard's settings added."""
 
-import hashlib
 import shutil
 import tempfile
 import tomllib
@@ -11,6 +10,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from wheelyard import process
+from wheelyard.files import sha256_of
 from wheelyard.wheel.archive import unpack_sdist
 
 FOLDER = Path(__file__).parents[1] / ".nox/published"
@@ -61,19 +61,12 @@ def download(name: str, version: str, folder: Path, platform: str | None = None)
         (package,) = tomllib.loads(Path(work, "pylock.toml").read_text())["packages"]
     file = package["wheels"][0] if platform else package["sdist"]
     path: Path = folder / file["url"].rpartition("/")[2]
-    if _sha256(path) != file["hashes"]["sha256"]:
+    if not path.exists() or sha256_of(path) != file["hashes"]["sha256"]:
         folder.mkdir(parents=True, exist_ok=True)
         urllib.request.urlretrieve(file["url"], path)
-        if _sha256(path) != file["hashes"]["sha256"]:
+        if sha256_of(path) != file["hashes"]["sha256"]:
             raise SystemExit(f"The download of {name} does not have the index's hash.")
     return path
-
-
-def _sha256(path: Path) -> str | None:
-    if not path.exists():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 NERFACC = Published("nerfacc", "0.5.3")

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 
 import pytest
 from packaging.version import Version
@@ -22,7 +23,12 @@ WHEELS = {
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    return Project(stage(REPOSITORY, tmp_path_factory.mktemp("checkout") / "repository", None))
+    copy = stage(REPOSITORY, tmp_path_factory.mktemp("checkout") / "repository", None)
+    shutil.rmtree(copy / ".git", ignore_errors=True)
+    # Each further Python would download its own torch.
+    settings = (copy / "pyproject.toml").read_text()
+    (copy / "pyproject.toml").write_text(re.sub(r"(?m)^python = .*", 'python = ["3.12"]', settings))
+    return Project(copy).commit()
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +43,7 @@ def wheels(checkout):
 
 @pytest.mark.parametrize("target", WHEELS)
 def test_the_wheel_is_what_its_name_says(checkout, wheels, target, tmp_path):
-    assert sorted(checkout.root.glob("dist/*")) == sorted(wheels.values())
+    assert sorted(checkout.root.glob("dist/wheelyard_kernels*")) == sorted(wheels.values())
     version, torch = WHEELS[target]
     metadata = dist_info_file(wheels[target], "METADATA").splitlines()
     assert {f"Version: {version}", f"Requires-Dist: {torch}"} <= set(metadata)
@@ -58,22 +64,52 @@ def test_the_wheel_is_what_its_name_says(checkout, wheels, target, tmp_path):
     assert "libtorch_python" not in headers
 
 
-@pytest.mark.parametrize(
-    ("target", "beside"), [("cu121", "cu121"), ("cpu", "cpu"), ("cpu", "cu130"), ("cu130", "cu130")]
-)
-def test_the_wheel_installs_beside_torch_and_computes(checkout, wheels, target, beside):
+@pytest.mark.parametrize("target", ["cu121", "cu130"])
+def test_the_wheel_installs_beside_torch_and_computes(checkout, wheels, target):
+    output = checkout.command("nox", "-s", f"test-3.12-{target}").stdout
+    assert re.search(r"imported; \d\d+ tests passed", output)
+
+
+def test_a_clone_releases_a_channel_that_pip_and_uv_install_from(checkout, wheels):
+    """Beside a later torch than it was built with, as the stable ABI promises."""
+    output = checkout.command("invoke", "release", "--only", "cpu", "--yes").stdout
+    assert checkout.git("status", "--porcelain") == ""
+    assert checkout.git("describe") == f"v{__version__}\n"
+    channel = (checkout.root / "releases/cpu").as_uri()
+    assert f'"wheelyard=={__version__}" --extra-index-url {channel}/' in output
     plan = checkout.plan()
-    job = job_for(plan, *plan.select(f"3.12-{beside}"))
+    job = job_for(plan, *plan.select("3.12-cu130"))
+    use = (
+        "import torch, wheelyard_kernels as k; print(k.rms_norm(*torch.ones(2, 1) * 3, 0.0).item())"
+    )
     # In the cache, so that torch is linked rather than copied.
     with job.cache.in_use(), job.cache.work_folder() as folder:
-        venv, uv = folder / "venv", [find_uv_bin(), f"--cache-dir={job.cache.downloads}/uv"]
-        run(*uv, "venv", f"--python={job.python.path}/bin/python", venv, cwd=folder)
-        wanted = [job.cell.torch.requirement, "numpy", "pytest", "setuptools", wheels[target]]
-        run(*uv, "pip", "install", f"--python={venv}", *wanted, cwd=folder)
-        shutil.copytree(REPOSITORY / "tests/kernels", folder / "tests")
-        assert (
-            " passed" in run(venv / "bin/python", "-m", "pytest", "-q", "tests", cwd=folder).stdout
+        python = folder / "venv/bin/python"
+        uv = [find_uv_bin(), f"--cache-dir={job.cache.downloads}/uv"]
+        run(*uv, "venv", f"--python={job.python.path}/bin/python", folder / "venv", cwd=folder)
+        run(
+            *uv,
+            "pip",
+            "install",
+            f"--python={python}",
+            job.cell.torch.requirement,
+            "numpy",
+            cwd=folder,
         )
+        for install in (
+            [*uv, "pip", "install", f"--python={python}", f"--index={channel}"],
+            [
+                sys.executable,
+                "-m",
+                "pip",
+                f"--python={python}",
+                "install",
+                f"--index-url={channel}",
+            ],
+        ):
+            run(*install, "wheelyard-kernels", cwd=folder)
+            assert run(python, "-c", use, cwd=folder).stdout == "3.0\n"
+            run(*uv, "pip", "uninstall", f"--python={python}", "wheelyard-kernels", cwd=folder)
 
 
 def test_dev_rebuilds_only_what_changed(checkout):

@@ -30,6 +30,9 @@ def test_sessions_have_exact_names(project):
         "build-3.10-cu121",
         "build-3.12-cu121",
         *(f"build-{python}-rocm6.4" for python in ("3.10", "3.12", "3.13")),
+        "test-3.10-cu121",
+        "test-3.12-cu121",
+        *(f"test-{python}-rocm6.4" for python in ("3.10", "3.12", "3.13")),
     ]
     done = project.command("nox", "-s", "build-3.13-cu121", check=False)
     assert done.returncode == 2

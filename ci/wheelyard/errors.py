@@ -33,6 +33,10 @@ class CheckError(WheelyardError):
     """A wheel is not what its cell promises."""
 
 
+class PublishError(WheelyardError):
+    """A destination refuses a release, or could not be reached."""
+
+
 class DamagedError(CheckError):
     """A file's structure contradicts itself."""
 

@@ -1,6 +1,7 @@
 """The only module that starts processes."""
 
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -28,7 +29,8 @@ class Finished:
 
 class ProcessError(WheelyardError):
     def __init__(self, purpose: str, finished: Finished, remedy: str = "") -> None:
-        super().__init__(f"Could not {purpose}:\n{finished.tail}", remedy)
+        tail = re.sub(r"(?<=://)[^/@\s]+@", "***@", finished.tail)  # a password in a URL
+        super().__init__(f"Could not {purpose}:\n{tail}", remedy)
         self.finished = finished
 
 

@@ -1,8 +1,10 @@
-"""nox sessions: `build`, and `build-<python>-<target>` for each pair in the plan."""
+"""nox sessions: `build`, and `build-` and `test-<python>-<target>` for each pair in the plan."""
 
 import argparse
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import nox
@@ -17,28 +19,44 @@ def register() -> None:
         plan = load_plan(Path.cwd())  # nox runs the noxfile from its own folder
         for word in sys.argv[1:]:
             # nox would only say that it has no such session.
-            if re.fullmatch(r"build-3\.\d+t?-(cpu|(cu|rocm|musa)[\d.]+)", word):
+            if re.fullmatch(r"(build|test)-3\.\d+t?-(cpu|(cu|rocm|musa)[\d.]+)", word):
                 plan.select(word)
-    _add(plan, None, "Build every cell that this machine can")
+    _add("build", "Build every cell that this machine can", partial(_build, plan, None))
     for name in plan.sessions:
         torches = ", ".join(str(cell.torch) for cell in plan.select(name) if cell.torch)
-        _add(plan, name, f"Build for torch {torches}" if torches else "Build without torch")
+        beside = f"torch {torches}" if torches else "no torch"
+        _add(f"build-{name}", f"Build with {beside}", partial(_build, plan, name))
+    for name in plan.sessions:
+        _add(
+            f"test-{name}", "Install the wheels in dist/ and test them", partial(_test, plan, name)
+        )
 
 
-def _add(plan: Plan, name: str | None, description: str) -> None:
-    def build(session: nox.Session) -> None:
-        from wheelyard.builders.matrix import build_session
+def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words: list[str]) -> None:
+    from wheelyard.builders.matrix import build_session
 
-        parser = argparse.ArgumentParser(prog=f"nox -s {session.name} --")
-        parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")
-        options = parser.parse_args(session.posargs)
+    parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")
+    build_session(plan, name, plain=parser.parse_args(words).plain)
+
+
+def _test(plan: Plan, name: str, parser: argparse.ArgumentParser, words: list[str]) -> None:
+    from wheelyard.release.making import run_test_session
+
+    parser.parse_args(words)
+    run_test_session(plan, name)
+
+
+def _add(
+    name: str, description: str, work: Callable[[argparse.ArgumentParser, list[str]], None]
+) -> None:
+    def run(session: nox.Session) -> None:
         try:
-            build_session(plan, name, plain=options.plain)
+            work(argparse.ArgumentParser(prog=f"nox -s {name} --"), session.posargs)
         except (WheelyardError, OSError) as error:
             if isinstance(error, SettingsError):
                 with exit_on_error():
                     raise
             session.error(str(error))  # nox then goes on to any other session
 
-    build.__doc__ = description
-    nox.session(name=f"build-{name}" if name else "build", python=False, default=False)(build)
+    run.__doc__ = description
+    nox.session(name=name, python=False, default=False)(run)

@@ -13,14 +13,24 @@ if TYPE_CHECKING:
     from wheelyard.plan.matrix import Plan
 
 
+_ONLY = "Only these targets, such as cpu,cu121"
+_WHEELS = "A folder of wheels and test reports that other machines made"
+
+
+def _root() -> Path:
+    # invoke looks upwards for tasks.py, but stays in the folder that it was started in.
+    here = Path.cwd()
+    return next((each for each in (here, *here.parents) if (each / "tasks.py").exists()), here)
+
+
 def _plan() -> "Plan":
     from wheelyard.plan.matrix import load_plan
 
-    # invoke looks upwards for tasks.py, but stays in the folder that it was started in.
-    here = Path.cwd()
-    return load_plan(
-        next((each for each in (here, *here.parents) if (each / "tasks.py").exists()), here)
-    )
+    return load_plan(_root())
+
+
+def _path(text: str | None) -> Path | None:
+    return Path(text).expanduser().resolve() if text else None
 
 
 @task
@@ -50,4 +60,105 @@ def compare(_: Context, session: str) -> None:
         compare_session(_plan(), session)
 
 
-ns = Collection(plan, lock, compare)
+@task(help={"version": "major, minor, patch, rc, post, or an exact version"})
+def bump(_: Context, version: str) -> None:
+    """Set the version of every package, date the changelog, and commit."""
+    from wheelyard.release.bump import bump
+
+    with exit_on_error():
+        bump(_plan(), version)
+
+
+@task
+def tag(_: Context) -> None:
+    """Make the annotated tag of the current version."""
+    from wheelyard.release.bump import tag
+
+    with exit_on_error():
+        tag(_plan())
+
+
+@task(help={"only": _ONLY, "wheels": _WHEELS})
+def status(_: Context, only: str | None = None, wheels: str | None = None) -> None:
+    """Say what is done of the current version's release, and what remains."""
+    from wheelyard.release.status import show_status
+
+    with exit_on_error():
+        show_status(_plan(), only, _path(wheels))
+
+
+@task(
+    help={
+        "dry-run": "Check, and change nothing",
+        "yes": "Do not ask",
+        "only": _ONLY,
+        "wheels": _WHEELS,
+    }
+)
+def release(
+    _: Context,
+    dry_run: bool = False,
+    yes: bool = False,
+    only: str | None = None,
+    wheels: str | None = None,
+) -> None:
+    """Build, check, tag, upload and index the current version, or finish doing so."""
+    from wheelyard.release.releasing import run_release
+
+    with exit_on_error():
+        run_release(_plan(), only, _path(wheels), dry_run=dry_run, yes=yes)
+
+
+@task(
+    auto_shortflags=False,
+    help={
+        "wheels": "The folder of wheels",
+        "out": "The index's folder",
+        "base-url": "Where the wheels are served; may hold {tag}. By default they go to --out",
+        "cuda": "Only this channel, such as 130",
+        "rocm": "Only this channel, such as 700",
+        "musa": "Only this channel, such as 43",
+        "default-target": "The channel of unlabelled wheels, if not the one in the settings",
+        "verify": "Ask --base-url whether it has the wheels",
+    },
+)
+def index(
+    _: Context,
+    wheels: str = "dist",
+    out: str = "releases",
+    base_url: str | None = None,
+    cuda: str | None = None,
+    rocm: str | None = None,
+    musa: str | None = None,
+    default_target: str | None = None,
+    verify: bool = True,
+) -> None:
+    """Add a folder of wheels to an index, with a channel for each label."""
+    from wheelyard.release.indexing import index_folder
+
+    picked = {"cu": cuda, "rocm": rocm, "musa": musa}
+    with exit_on_error():
+        index_folder(
+            _root(), Path(wheels), Path(out), base_url, picked, default_target, verify=verify
+        )
+
+
+@task(
+    help={
+        "version": "Such as 1.2.0",
+        "reason": "What pip tells those who still ask for it",
+        "undo": "Offer it again",
+        "out": "The index's folder, if not the one in the settings",
+    }
+)
+def yank(
+    _: Context, version: str, reason: str | None = None, undo: bool = False, out: str | None = None
+) -> None:
+    """Have installers pass over a version, unless it is pinned."""
+    from wheelyard.release.indexing import yank
+
+    with exit_on_error():
+        yank(_plan(), version, reason, undo=undo, out=_path(out))
+
+
+ns = Collection(plan, lock, compare, bump, tag, status, release, index, yank)

@@ -55,6 +55,17 @@ def test_metadata_that_installers_refuse(tmp_path, changes, message):
     assert message in only("metadata-invalid", make_wheel(tmp_path, changes))
 
 
+@pytest.mark.parametrize("requirement", ["torch===+x", "torch==" + "9" * 5000])
+def test_an_odd_requirement_is_no_traceback(tmp_path, requirement):
+    wheel = make_wheel(tmp_path, requires=[requirement], version="1+cputorch2.4")
+    assert "The label says torch 2.4" in only("torch-requirement", wheel)
+
+
+def test_a_wheel_that_no_python_can_install(tmp_path):
+    only("metadata-mismatch", make_wheel(tmp_path, headers="Requires-Python: >=3.13\n"))
+    assert findings(make_wheel(tmp_path, headers="Requires-Python: >=3.12.4\n")) == {}
+
+
 def test_an_invalid_requirement(tmp_path):
     assert "torch>=2.x" in only("metadata-invalid", make_wheel(tmp_path, requires=["torch>=2.x"]))
 
@@ -179,6 +190,8 @@ def test_limits_are_applied_before_anything_is_inflated(tmp_path):
         ({"requires": ["a @ file:///a"]}, "a URL"),
         ({"headers": "Classifier: Private :: Do Not Upload\n"}, "the classifier"),
         ({"headers": "Description-Content-Type: text/html\n"}, "its metadata"),
+        ({"headers": "Summary: a\nSummary: b\n"}, "repeated field summary"),
+        ({"headers": "\n" + "".join(f"{' ' * n}a\n\n" for n in range(400))}, "reStructuredText"),
         ({"headers": "\n`broken <link"}, "reStructuredText"),
     ],
 )

@@ -122,6 +122,21 @@ def test_w6_the_runtime_against_the_label(nvcc, wheel_of):
     only("library-missing", wheel_of(library, "cu130"))
 
 
+@pytest.mark.parametrize(
+    ("requirement", "has_it"),
+    [("torch==2.11.0", True), ("torch==2.4.1", False), ("nvidia-cuda-runtime-cu12", False)],
+)
+def test_w6_an_unlabelled_wheel_against_its_requirements(nvcc, tmp_path, requirement, has_it):
+    files = {"libk.so": nvcc("cu130", (FIRST, sm(80)), link="-cudart=shared")}
+    found = findings(make_wheel(tmp_path, files, requires=[requirement]))
+    assert list(found) == ([] if has_it else ["library-missing"])
+
+
+def test_libraries_for_two_makers_are_not_held_to_each_others_gpus(whole, hipcc, tmp_path):
+    files = {"libnv.so": whole, "libamd.so": hipcc((FIRST, "--offload-arch=gfx90a"))}
+    assert findings(make_wheel(tmp_path, files), "8.0 gfx90a") == {}
+
+
 def test_w6_a_shared_runtime_in_a_subfolder(nvcc, wheel_of, whole):
     library = nvcc("cu121", (FIRST, sm(80)), link="-cudart=shared")
     message = only("cudart-shared", wheel_of(library, requires=["torch"]), static_cudart=True)

@@ -50,7 +50,7 @@ def test_a_binary_for_another_machine(wheel_of, platform):
 
 def test_binaries_that_are_not_read_do_not_pass(tmp_path):
     only("platform-unread", make_wheel(tmp_path, tag="cp312-cp312-macosx_11_0_arm64"))
-    only("binary-damaged", make_wheel(tmp_path, {"ext.abi3.so": "version https://git-lfs"}))
+    only("binary-damaged", make_wheel(tmp_path, {"_C.so": "version https://git-lfs"}))
 
 
 @pytest.mark.parametrize(
@@ -66,6 +66,7 @@ def test_w3_a_module_for_one_python_in_an_abi3_wheel(wheel_of):
     assert f"{name}: Only cp310 loads it" in only("python-abi", wheel_of(name=name, tag=ABI3))
     assert "Only cp310" in only("python-abi", wheel_of(name=name))
     assert findings(wheel_of(name=name, tag=ABI3.replace("abi3", "cp310"))) == {}
+    only("python-abi", wheel_of(name="ext.cpython-312-aarch64-linux-gnu.so"))
     assert findings(wheel_of(name="ext.abi3.so", tag=ABI3)) == {}
 
 
@@ -99,13 +100,40 @@ def test_a_needed_library_is_bundled_required_or_left_to_users(wheel_of, gxx):
     assert findings(wheel_of(*uses, "-Wl,-rpath,$ORIGIN/../tiny.libs", others=bundled)) == {}
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "code"),
+    [
+        ("disable", "libb.so.1", None),
+        ("enable", "libb.so.1", "library-unreachable"),
+        ("disable", "libb.so.1.2", "library-missing"),
+    ],
+    ids=["rpath is inherited", "runpath is not", "a lost link"],
+)
+def test_the_libraries_of_a_library(wheel_of, gxx, kind, name, code):
+    inner = gxx("int b() { return 1; }", "-Wl,-soname,libb.so.1")
+    outer = gxx("int b(); int a() { return b(); }", inner, "-Wl,-soname,liba.so")
+    others = {"tiny/liba.so": outer.read_bytes(), f"tiny/{name}": inner.read_bytes()}
+    flags = (outer, f"-Wl,--{kind}-new-dtags,-rpath,$ORIGIN")
+    wheel = wheel_of("int a(); int f() { return a(); }", *flags, others=others)
+    assert list(findings(wheel)) == ([code] if code else [])
+
+
+def test_a_weak_need_of_a_symbol_that_some_systems_lack(wheel_of):
+    source = 'extern "C" [[gnu::weak]] void __cxa_thread_atexit_impl();'
+    source += "void* f() { return (void*)&__cxa_thread_atexit_impl; }"
+    found = findings(wheel_of(source, tag="cp312-cp312-manylinux2014_x86_64"))
+    assert "lacks on some" not in found.get("platform-symbol", "")
+
+
 def test_a_function_that_nothing_defines(wheel_of):
     wheel = wheel_of("int absent(float); int f() { return absent(1); }")
     assert "Nothing defines: absent(float)" in only("symbol-undefined", wheel)
     assert findings(wheel_of("[[gnu::weak]] int absent(); int f() { return absent(); }")) == {}
 
 
-@pytest.mark.parametrize("name", ["libcuda.so.1", "libcuda-1a2b3c4d.so.550.54", "renamed.so"])
+@pytest.mark.parametrize(
+    "name", ["libcuda.so.1", "libcuda-1a2b3c4d.so.550.54", "libcuda.1a2b3c4d.so.1", "renamed.so"]
+)
 def test_w7_a_bundled_driver(wheel_of, job, name):
     (stub,) = job("cu121").compilers.prefix.glob("targets/*/lib/stubs/libcuda.so")
     wheel = wheel_of(others={f"tiny.libs/{name}": stub.read_bytes()})

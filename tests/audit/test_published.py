@@ -91,3 +91,9 @@ def test_cuda_bench(agrees_with_cuobjdump):
     trees = {name.split("/")[2] for name, has in archs(summary).items() if "7.0" in has}
     assert trees == {"cu12"}
     agrees_with_cuobjdump(wheel, summary)
+
+
+def test_the_exports_of_a_large_dll_are_all_read():
+    wheel = download("torchvision", "0.19.1", FOLDER, WINDOWS)
+    summary, found = audit(wheel, "--torch", "2.4.1", "--torch-index", "pypi")
+    assert (summary["torch"]["resolved_against"], found) == ("2.4.1", {})

@@ -45,9 +45,9 @@ class Audit:
 
 
 def audit_wheel(path: Path, wanted: Expectations, *, binaries: bool = True) -> Audit:
-    """Without `binaries`, only the archive and the metadata are checked."""
+    """Without `binaries`, they are read, but only the archive and the metadata are judged."""
     try:
-        wheel = read_wheel(path, WheelName.parse(path.name), binaries=binaries)
+        wheel = read_wheel(path, WheelName.parse(path.name))
     except CheckError as error:
         codes = {DamagedError: Code.ARCHIVE_DAMAGED, LimitError: Code.ARCHIVE_LIMIT}
         finding = Finding(codes.get(type(error), Code.NAME_INVALID), path.name, str(error))

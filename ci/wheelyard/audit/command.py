@@ -8,11 +8,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelyard.audit.auditing import Audit, audit_wheel
-from wheelyard.audit.expectations import SIZE_LIMITS, Expectations
+from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.summary import summarize
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.plan.archs import parse_arch
 from wheelyard.plan.matrix import load_plan
+from wheelyard.plan.packages import SIZE_LIMITS
 from wheelyard.plan.settings import read_toml, words
 from wheelyard.wheel.metadata import WheelName
 

@@ -37,6 +37,16 @@ def gpu_binaries(wheel: Wheel) -> dict[str, Binary]:
     }
 
 
+def binaries_for(binaries: Mapping[str, Binary], gpu: GpuArch) -> Mapping[str, Binary]:
+    """A wheel with libraries for both NVIDIA and AMD loads only those of the GPU's maker."""
+    of_maker = {
+        name: each
+        for name, each in binaries.items()
+        if any(type(code.arch) is type(gpu) for code in each.gpu_code)
+    }
+    return of_maker or binaries
+
+
 def machine_archs(binaries: Iterable[Binary]) -> list[GpuArch]:
     return in_order(code.arch for each in binaries for code in each.gpu_code if not code.ptx)
 

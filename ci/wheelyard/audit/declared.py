@@ -10,7 +10,7 @@ from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.plan.versions import Numbers, dotted
@@ -25,7 +25,16 @@ class Declared:
 
     @cached_property
     def fields(self) -> RawMetadata:
-        return parse_email(self.wheel.texts.get("METADATA", b""))[0]
+        return self._parsed[0]
+
+    @property
+    def unparsed_fields(self) -> list[str]:
+        """Unknown or repeated ones."""
+        return list(self._parsed[1])
+
+    @cached_property
+    def _parsed(self) -> tuple[RawMetadata, dict[str, list[str]]]:
+        return parse_email(self.wheel.texts.get("METADATA", b""))
 
     @cached_property
     def requirements(self) -> list[Requirement]:
@@ -70,10 +79,12 @@ class Declared:
         allowed = self.torch or SpecifierSet()
         versions = [Version(dotted((*minor, patch))) for minor in _TORCH_MINORS for patch in (0, 9)]
         for each in allowed:
-            with suppress(InvalidVersion):
+            with suppress(ValueError):
                 named = Version(each.version.removesuffix(".*"))
                 versions += [named, Version(f"{named.major}.{named.minor}.{named.micro + 1}")]
-        return sorted({(each.major, each.minor) for each in allowed.filter(versions, True)})
+        with suppress(ValueError):  # a number too long for Python
+            return sorted({(each.major, each.minor) for each in allowed.filter(versions, True)})
+        return []
 
 
 def platform_machine(platform: str) -> str | None:

@@ -13,8 +13,6 @@ from wheelyard.plan.cells import Cell
 from wheelyard.plan.model import Compatibility, OnlyFor, Options, Waiver
 from wheelyard.plan.settings import parse_settings, words
 
-SIZE_LIMITS = {"pypi": 100 * 2**20, "github": 2 * 2**30 - 1}
-
 
 @dataclass(frozen=True)
 class TorchFacts:

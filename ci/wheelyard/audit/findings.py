@@ -35,7 +35,10 @@ class Code(enum.Enum):
     LIBRARY_BUNDLED = "Exclude it from the repair: a second copy clashes with the user's own."
     SYMBOL_UNDEFINED = "Check that its source is compiled and in the sdist, or its library linked."
     TORCH_REQUIREMENT = "Require just the torch that it works with, such as torch==2.4.*."
-    TORCH_SYMBOL = "Build against that torch, or require the one that it was built against."
+    TORCH_SYMBOL = (
+        "Build against that torch, or require the one that it was built against. For another "
+        "flavour of torch, pass --torch-index."
+    )
     TORCH_CXX11_ABI = "Set _GLIBCXX_USE_CXX11_ABI to torch.compiled_with_cxx11_abi()."
     GPU_MISSING = (
         "Compile every source file for those architectures. If that code is meant for some GPUs "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pycxxfilt
 
 _LIBRARY = re.compile(
-    r"(?:lib)?(?P<stem>.+?)(?:64_(?P<windows>\d\d?)\w*)?(?P<hash>(?:-[0-9a-f]{8,32})*)"
+    r"(?:lib)?(?P<stem>.+?)(?:64_(?P<windows>\d\d?)\w*)?(?P<hash>(?:[-.][0-9a-f]{8,32})*)"
     r"\.(?:dll|so(?:\.(?P<major>\d+)[\w.-]*)?)"
 )
 _DRIVER = re.compile(r"cuda|nvidia-[\w-]+|nvcuda|nvml|nvcuvid")
@@ -19,6 +19,7 @@ _ROCM = re.compile(
     r"amdhip(64)?|amd_comgr|hsa-runtime64|miopen|rccl|roctx64|roctracer64"
     r"|(hip|roc)(blas|blaslt|fft|rand|solver|sparse|sparselt|rtc)"
 )
+_NUMBERED_AS_CUDA = ("cudart", "cublas", "cublaslt", "nvrtc", "nvjitlink")
 _OPENMP = re.compile(r"gomp|iomp5md")
 # An Itanium name gives each namespace with its length in front; MSVC puts them last.
 _TORCH_CXX = re.compile(
@@ -52,7 +53,13 @@ class Library(NamedTuple):
 
     @property
     def comes_with_torch(self) -> bool:
-        return self.is_torch or self.is_cuda or self.is_rocm or bool(_OPENMP.fullmatch(self.stem))
+        is_usual = self.is_cuda and self.stem != "cutensor"
+        return self.is_torch or is_usual or self.is_rocm or bool(_OPENMP.fullmatch(self.stem))
+
+    @property
+    def cuda_major(self) -> int | None:
+        """For the libraries whose own version is the toolkit's."""
+        return self.major if self.stem in _NUMBERED_AS_CUDA else None
 
 
 def library(path: str) -> Library:

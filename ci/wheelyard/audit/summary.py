@@ -1,10 +1,12 @@
 """An audit as plain data: the JSON output, from which the tables and the diff are made."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from wheelyard.audit.auditing import Audit
 from wheelyard.audit.coverage import (
+    binaries_for,
     cover,
     gpu_binaries,
     gpus_of_interest,
@@ -13,13 +15,14 @@ from wheelyard.audit.coverage import (
     ptx_archs,
 )
 from wheelyard.audit.declared import Declared
-from wheelyard.audit.expectations import SIZE_LIMITS, Expectations
+from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.rules.destinations import pypi_refusals
 from wheelyard.audit.rules.platform import floors
 from wheelyard.audit.rules.torch import cxx11_abi, torch_abi, torch_symbols
 from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.compatibility import driver_for_ptx
+from wheelyard.plan.packages import SIZE_LIMITS
 from wheelyard.plan.versions import dotted
 
 Json = dict[str, Any]
@@ -46,7 +49,6 @@ def summarize(audit: Audit) -> Json:
 
 def _facts(wheel: Wheel, wanted: Expectations) -> Json:
     declared, binaries = Declared(wheel), wheel.binaries.values()
-    on_gpu = gpu_binaries(wheel)
     return {
         "requires": declared.fields.get("requires_dist", []),
         "requires_python": declared.fields.get("requires_python"),
@@ -58,7 +60,7 @@ def _facts(wheel: Wheel, wanted: Expectations) -> Json:
             "resolved_against": wanted.torch.version if wanted.torch else None,
         },
         "binaries": [_binary(name, each) for name, each in wheel.binaries.items()],
-        "gpus": [_gpu(on_gpu, gpu, wanted) for gpu in gpus_of_interest(on_gpu, wanted.archs)],
+        "gpus": gpu_table(wheel, wanted),
         "size": _size(wheel),
         "refused_by": _refusals(wheel, declared, wanted),
     }
@@ -75,7 +77,15 @@ def _binary(name: str, binary: Binary) -> Json:
     }
 
 
-def _gpu(binaries: dict[str, Binary], gpu: GpuArch, wanted: Expectations) -> Json:
+def gpu_table(wheel: Wheel, wanted: Expectations) -> list[Json]:
+    binaries = gpu_binaries(wheel)
+    return [
+        _gpu(binaries_for(binaries, gpu), gpu, wanted)
+        for gpu in gpus_of_interest(binaries, wanted.archs)
+    ]
+
+
+def _gpu(binaries: Mapping[str, Binary], gpu: GpuArch, wanted: Expectations) -> Json:
     files = {name: cover(name, each, gpu, wanted.only_for) for name, each in binaries.items()}
     missing = {name: len(each.missing) for name, each in files.items() if each.missing}
     ptx = max((each.ptx for each in files.values() if each.through_ptx), default=None)

@@ -1,9 +1,7 @@
 """Runs the project's own PEP 517 backend in a workspace."""
 
-import email
 import importlib.metadata
 import logging
-import tarfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,10 +22,12 @@ from pyproject_hooks import BuildBackendWarning
 
 from wheelyard import process
 from wheelyard.builders.diagnosis import explain
+from wheelyard.builders.source import Snapshot
 from wheelyard.builders.workspace import Job, Workspace, clean_workspace
 from wheelyard.errors import BuildError, SettingsError
 from wheelyard.plan.versions import dotted
 from wheelyard.wheel.archive import unpack_sdist
+from wheelyard.wheel.artifact import Artifact
 
 Distribution = Literal["sdist", "wheel", "editable"]
 
@@ -127,12 +127,10 @@ def ready_backend(
         yield Backend(workspace, fill(workspace.source), distribution)
 
 
-def read_sdist(path: Path) -> Sdist:
-    with tarfile.open(path) as archive:
-        for member in archive:
-            if Path(member.name).parts[1:] == ("PKG-INFO",) and (
-                file := archive.extractfile(member)
-            ):
-                version = email.message_from_bytes(file.read())["Version"]
-                return Sdist(path, Version(version).public)
-    raise BuildError(f"The backend made {path.name} without a PKG-INFO.")
+def make_sdist(job: Job, snapshot: Snapshot, path: str, folder: Path) -> Sdist:
+    """Of the package in the project's folder `path`."""
+    requires = build_requirements(snapshot.project / path)
+    with ready_backend(job, "sdist", requires, lambda to: snapshot.copy_to(to, path)) as backend:
+        job.announce("making the sdist")
+        built = backend.build(folder)
+    return Sdist(built, Version(str(Artifact.read(built).fields["Version"])).public)

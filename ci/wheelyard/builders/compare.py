@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from wheelyard.audit.equivalence import compare_wheels
-from wheelyard.builders.matrix import STATE_FOLDER, build_cells, raise_failures
+from wheelyard.builders.matrix import build_cells, raise_failures
 from wheelyard.console import make_console
 from wheelyard.errors import CheckError, SettingsError
-from wheelyard.plan.matrix import Plan
+from wheelyard.plan.matrix import STATE_FOLDER, Plan
 
 _SHOWN_DIFFERENCES = 40
 

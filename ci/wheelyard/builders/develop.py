@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wheelyard.builders.backend import Backend, build_requirements
-from wheelyard.builders.matrix import STATE_FOLDER
 from wheelyard.builders.report import describe
 from wheelyard.builders.workspace import Job, Workspace, make_workspace
 from wheelyard.compiler.config import read_events
 from wheelyard.console import make_console
 from wheelyard.errors import ToolchainError
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.matrix import Plan
+from wheelyard.plan.matrix import STATE_FOLDER, Plan
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.environment import Environment, read_environment
 from wheelyard.toolchain.lockfile import Lock

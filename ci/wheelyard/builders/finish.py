@@ -27,6 +27,8 @@ from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.targets import Label
 from wheelyard.plan.versions import Numbers, dotted
 from wheelyard.wheel import archive, metadata
+from wheelyard.wheel.artifact import STAMP, stamp
+from wheelyard.wheel.rewriting import write_wheel
 
 DRIVER_LIBRARIES = ("libcuda.so*", "libnvidia-*.so*")
 _TARGET_VERSION = re.compile(r"-DTORCH_TARGET_VERSION=0x0?([0-9a-f]{1,2})([0-9a-f]{2})0{12}", re.I)
@@ -46,7 +48,9 @@ class FinishedWheel:
     """Notes, and what was waived."""
 
 
-def finish_wheel(workspace: Workspace, raw: Path, folder: Path) -> FinishedWheel:
+def finish_wheel(
+    workspace: Workspace, raw: Path, folder: Path, source: str | None
+) -> FinishedWheel:
     cell, linked = workspace.job.cell, workspace.path / "linked"
     digests = {_code_digest(linked / name) for name in read_folder(linked)}
     if not digests or not _holds_binaries(raw):
@@ -58,11 +62,18 @@ def finish_wheel(workspace: Workspace, raw: Path, folder: Path) -> FinishedWheel
     _require_own(binaries, {name for name in binaries if _code_digest(tree / name) in digests})
     for name, binary in binaries.items():
         _relocate(workspace, tree, name, binary)
-    label, torch = _pin_torch(workspace, tree, binaries)
-    wheel = folder / metadata.relabel(tree, repaired.name, label)
+    info = archive.dist_info(tree)
+    (info / "RECORD").unlink()
+    (info / STAMP).write_bytes(stamp(source))
+    label, torch = _pin_torch(workspace, info / "METADATA", binaries)
+    unpacked = {path.relative_to(tree).as_posix(): path for path in archive.files_in(tree)}
+    name, files = metadata.relabelled(
+        repaired.name, unpacked, (info / "METADATA").read_bytes(), label
+    )
+    wheel = folder / name
     if not cell.is_served_by(wheel.name):
         raise CheckError(f"The build made {wheel.name}, but the plan expects {cell.expected_file}.")
-    archive.pack(tree, wheel)
+    write_wheel(wheel, files)
     audit = audit_in(workspace, wheel)
     facts = audit.passed_wheel()
     archs = machine_archs(gpu_binaries(facts).values())
@@ -132,7 +143,7 @@ def _relocate(workspace: Workspace, tree: Path, name: str, binary: Binary) -> No
 
 
 def _pin_torch(
-    workspace: Workspace, tree: Path, binaries: Mapping[str, Binary]
+    workspace: Workspace, path: Path, binaries: Mapping[str, Binary]
 ) -> tuple[Label, SpecifierSet]:
     cell, environment = workspace.job.cell, workspace.environment
     if not cell.torch or not environment.torch:
@@ -141,7 +152,7 @@ def _pin_torch(
     python = dotted(cell.python.version)
     markers = {"python_version": python, "python_full_version": python, "extra": ""}
     allowed = SpecifierSet()
-    for own in metadata.torch_requirements(tree):
+    for own in metadata.torch_requirements(path.read_bytes()):
         if own.marker and not own.marker.evaluate(markers):
             continue
         public = metadata.without_labels([own.specifier])
@@ -160,7 +171,7 @@ def _pin_torch(
         label, pin = Label(cell.target, minor), SpecifierSet(f"=={dotted(minor)}.*")
     needed = {library for binary in binaries.values() for library in binary.libraries}
     if pin or not needed.isdisjoint(environment.torch_libraries):
-        metadata.require_torch(tree, pin)
+        path.write_bytes(metadata.requiring_torch(path.read_bytes(), pin))
     return label, pin & allowed
 
 

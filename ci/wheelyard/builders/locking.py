@@ -16,7 +16,9 @@ from wheelyard.toolchain.python import python_prefix
 
 def lock_plan(plan: Plan) -> Path:
     cache, console = Cache.from_environment(), make_console()
-    requires = build_requirements(plan.root)
+    requires = [
+        build_requirements(plan.root / each.path) for each in plan.packages if not each.is_pure
+    ]
     solved: dict[requests.Request, list[str]] = {}
     with cache.in_use():
         for cell in plan.cells:
@@ -30,9 +32,10 @@ def lock_plan(plan: Plan) -> Path:
             ):
                 if (request := make(cell)) not in solved:
                     solved[request] = solve_conda(cache, request)
-            if (request := requests.environment_request(cell, requires)) not in solved:
-                python = python_prefix(cache, Lock.of(solved), cell).path / "bin/python"
-                solved[request] = Uv.for_cell(cache, cell).solve(request, python)
+            for each in requires:
+                if (request := requests.environment_request(cell, each)) not in solved:
+                    python = python_prefix(cache, Lock.of(solved), cell).path / "bin/python"
+                    solved[request] = Uv.for_cell(cache, cell).solve(request, python)
             console.print(f"{cell} is locked.")
     if not solved:
         raise ToolchainError("None of the cells can be built on this machine.")

@@ -13,23 +13,24 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement
 
 from wheelyard.audit.expectations import Expectations
-from wheelyard.builders import source
-from wheelyard.builders.backend import Sdist, build_requirements, read_sdist, ready_backend
+from wheelyard.builders.backend import Sdist, build_requirements, make_sdist, ready_backend
 from wheelyard.builders.finish import audit_in, finish_wheel
 from wheelyard.builders.loading import load_wheel
 from wheelyard.builders.outcome import Outcome
 from wheelyard.builders.report import Reporter, describe, print_summary
+from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.builders.workspace import Job, clean_workspace
 from wheelyard.compiler.budget import machine_budget
 from wheelyard.compiler.config import read_events
 from wheelyard.errors import BuildError, CheckError, SettingsError, ToolchainError, WheelyardError
+from wheelyard.files import replacing
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.matrix import Plan
+from wheelyard.plan.matrix import DIST, LOGS, Plan
+from wheelyard.plan.packages import Package
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.lockfile import Lock
 
-STATE_FOLDER = Path(".nox/wheelyard")
 _POLL_SECONDS = 0.5
 
 
@@ -55,16 +56,33 @@ def raise_failures(outcomes: Sequence[Outcome]) -> None:
 def build_cells(
     plan: Plan, cells: Sequence[Cell], *, plain: bool = False, out: Path | None = None
 ) -> list[Outcome]:
+    """For each package that is built per cell."""
+    with take_snapshot(plan, Cache.from_environment()) as snapshot:
+        return [
+            outcome
+            for package in plan.packages
+            if not package.is_pure
+            for outcome in build_package(plan, snapshot, package, cells, plain=plain, out=out)
+        ]
+
+
+def build_package(
+    plan: Plan,
+    snapshot: Snapshot,
+    package: Package,
+    cells: Sequence[Cell],
+    *,
+    plain: bool,
+    out: Path | None = None,
+) -> list[Outcome]:
     """Every cell is tried; one that fails has its error in its outcome."""
     for cell in cells:  # a misspelt waiver should not cost a build
         Expectations.of_cell(cell, plan.settings.compatibility)
     cache, lock = Cache.from_environment(), Lock.load(plan.root)
-    with cache.in_use(), cache.work_folder() as folder, Reporter() as reporter:
-        # One snapshot, so that an edit during a long run does not reach only some of the wheels.
-        project = source.stage(plan.root, folder / "checkout", plan.settings.submodules)
-        run = _Run(plan, cache, lock, plain, folder, project, reporter)
+    with cache.work_folder() as folder, Reporter() as reporter:
+        run = _Run(plan, cache, lock, plain, folder, snapshot, package, reporter)
         for _, group in itertools.groupby(cells, key=lambda cell: (cell.target, cell.torch)):
-            run.build_group(list(group), out or plan.root / "dist")
+            run.build_group(list(group), out or plan.root / DIST)
         return run.outcomes
 
 
@@ -75,11 +93,16 @@ class _Run:
     lock: Lock
     plain: bool
     folder: Path
-    project: Path
+    snapshot: Snapshot
+    package: Package
     reporter: Reporter
     outcomes: list[Outcome] = field(default_factory=list)
     sdists: dict[object, Sdist] = field(default_factory=dict)
     sdist_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def project(self) -> Path:
+        return self.snapshot.project / self.package.path
 
     def build_group(self, cells: Sequence[Cell], out: Path) -> None:
         """The first Python goes alone: its objects, or even its wheel, serve the others."""
@@ -108,7 +131,8 @@ class _Run:
         return self._attempt_with(cell, self._server(cell))
 
     def _attempt_with(self, cell: Cell, server: Outcome | None) -> Outcome:
-        outcome = Outcome(cell, self.plan.root / STATE_FOLDER / "logs" / f"{cell}.log")
+        logs = self.plan.root / LOGS / (self.package.name or "")
+        outcome = Outcome(cell, logs / f"{cell}.log", self.package.name)
         outcome.log.parent.mkdir(parents=True, exist_ok=True)
         started = time.monotonic()
         with outcome.log.open("w", encoding="utf-8", buffering=1) as log:
@@ -134,7 +158,7 @@ class _Run:
 
     def _build(self, job: Job, outcome: Outcome) -> None:
         requires = build_requirements(self.project)
-        sdist = self._sdist(job, requires)
+        sdist = self._sdist(job)
         with ready_backend(job, "wheel", requires, sdist.unpack, sdist.version) as backend:
             workspace = backend.workspace
             job.announce(f"compiling, {job.jobs} at a time")
@@ -142,7 +166,9 @@ class _Run:
                 raw = backend.build(workspace.path / "raw")
             job.announce("repairing, labelling and auditing")
             (self.folder / str(job.cell)).mkdir()
-            outcome.wheel = finish_wheel(workspace, raw, self.folder / str(job.cell))
+            outcome.wheel = finish_wheel(
+                workspace, raw, self.folder / str(job.cell), self.snapshot.source
+            )
             job.announce("loading")
             outcome.loaded = load_wheel(workspace, outcome.wheel)
 
@@ -156,19 +182,13 @@ class _Run:
                 audit_in(workspace, server.wheel.path).passed_wheel()
             outcome.loaded = load_wheel(workspace, server.wheel)
 
-    def _sdist(self, job: Job, requires: Sequence[str]) -> Sdist:
+    def _sdist(self, job: Job) -> Sdist:
         """One for each target and torch, because a setup.py may list other sources for each."""
-
-        def fill(destination: Path) -> Path:
-            shutil.copytree(self.folder / "checkout", destination, symlinks=True)
-            return destination / self.project.relative_to(self.folder / "checkout")
-
         key = (job.cell.target, job.cell.torch)
         with self.sdist_lock:
             if key not in self.sdists:
-                with ready_backend(job, "sdist", requires, fill) as backend:
-                    job.announce("making the sdist")
-                    self.sdists[key] = read_sdist(backend.build(self.folder / f"sdist-{job.cell}"))
+                folder = self.folder / f"sdist-{job.cell}"
+                self.sdists[key] = make_sdist(job, self.snapshot, self.package.path, folder)
             return self.sdists[key]
 
     def _relay_events(self, job: Job, work: Path, outcome: Outcome) -> None:
@@ -182,10 +202,9 @@ class _Run:
         if outcome.wheel and not outcome.served_by:
             path = out / outcome.wheel.path.name
             if not any(each.wheel and each.wheel.path == path for each in self.outcomes):
-                out.mkdir(parents=True, exist_ok=True)
-                draft = out / f".{outcome.cell}.part"
-                shutil.copyfile(outcome.wheel.path, draft)
-                outcome.wheel = replace(outcome.wheel, path=draft.replace(path))
+                with replacing(path) as draft:
+                    shutil.copyfile(outcome.wheel.path, draft)
+                outcome.wheel = replace(outcome.wheel, path=path)
             elif self._server(outcome.cell):
                 outcome = self._attempt(outcome.cell)
             else:

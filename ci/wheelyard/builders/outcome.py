@@ -14,6 +14,7 @@ from wheelyard.plan.cells import Cell
 class Outcome:
     cell: Cell
     log: Path
+    companion: str | None = None
     seconds: float = 0
     wheel: FinishedWheel | None = None
     loaded: Loaded | None = None

@@ -90,12 +90,13 @@ def print_summary(outcomes: Sequence[Outcome], unbuildable: Sequence[Cell]) -> N
 
 def _row(outcome: Outcome) -> list[str]:
     minutes, seconds = divmod(round(outcome.seconds), 60)
+    title = f"{outcome.cell} of {outcome.companion}" if outcome.companion else str(outcome.cell)
     time = f"{minutes}:{seconds:02}"
     if not outcome.wheel or not outcome.loaded:
-        return [str(outcome.cell), "failed", time]
+        return [title, "failed", time]
     loaded = outcome.loaded
     return [
-        str(outcome.cell),
+        title,
         f"as {outcome.served_by.session}" if outcome.served_by else "built",
         time,
         decimal(outcome.wheel.path.stat().st_size),

@@ -1,62 +1,87 @@
 """A clean copy of the checkout, so that no build writes to it or picks up its leftovers."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from wheelyard import process
 from wheelyard.audit.facts.reading import read_host_facts
 from wheelyard.errors import CheckError, SettingsError, nearest
-from wheelyard.toolchain.cache import CACHE_TAG
+from wheelyard.git import Git
+from wheelyard.plan.matrix import Plan
+from wheelyard.plan.packages import DEFAULT_FOLDER
+from wheelyard.toolchain.cache import CACHE_TAG, Cache
 
-_OUTPUT_FOLDERS = {"build", "dist", "releases", ".nox", ".tox", ".eggs"}
+_OUTPUT_FOLDERS = {"build", "dist", DEFAULT_FOLDER, ".nox", ".tox", ".eggs"}
 _GITLINK = "160000"
-_GIT_PLACES = re.compile(
-    r"GIT_((COMMON_)?DIR|(IMPLICIT_)?WORK_TREE|(INDEX|GRAFT|SHALLOW)_FILE|PREFIX|NAMESPACE|CONFIG"
-    r"|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES)"
-)
 
 
-def stage(project: Path, destination: Path, submodules: Sequence[str] | None) -> Path:
+@dataclass(frozen=True)
+class Snapshot:
+    """One copy serves a whole run, so that an edit does not reach only some of the wheels."""
+
+    checkout: Path
+    project: Path
+    source: str | None
+    """Git's ID of the tree, if the copy is exactly what is committed."""
+
+    def copy_to(self, destination: Path, path: str) -> Path:
+        """Returns the place in the new copy of the project's folder `path`."""
+        shutil.copytree(self.checkout, destination, symlinks=True)
+        return destination / self.project.relative_to(self.checkout) / path
+
+
+@contextmanager
+def take_snapshot(plan: Plan, cache: Cache, outputs: Sequence[Path] = ()) -> Iterator[Snapshot]:
+    outputs = [*plan.outputs, *outputs]
+    with cache.in_use(), cache.work_folder() as folder:
+        before = committed_tree(plan.root, outputs)
+        project = stage(plan.root, folder / "checkout", plan.settings.submodules, outputs)
+        is_steady = before == committed_tree(plan.root, outputs)
+        yield Snapshot(folder / "checkout", project, before if is_steady else None)
+
+
+def committed_tree(project: Path, outputs: Sequence[Path]) -> str | None:
+    top = repository_of(project)
+    return Git(top).resolve("HEAD^{tree}") if top and not changes(project, outputs) else None
+
+
+def changes(project: Path, outputs: Sequence[Path]) -> list[str]:
+    """The files that a build would see otherwise than they are committed."""
+    top = repository_of(project) or project
+    entries = Git(top)("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+    edited = [entry[3:] for entry in entries.split("\0")[:-1]]
+    written = [*outputs, project / DEFAULT_FOLDER]
+    edited = [name for name in edited if not any(map((top / name).is_relative_to, written))]
+    return [*edited, *_new_files(top, project, outputs)]
+
+
+def stage(
+    project: Path, destination: Path, submodules: Sequence[str] | None, outputs: Sequence[Path] = ()
+) -> Path:
     """Copy what a commit of everything would hold. Returns the project's place in the copy."""
-    top = _repository_of(project)
+    top = repository_of(project)
     if top is None:
-        for path in _loose_files(project):
+        for path in _loose_files(project, outputs):
             _copy(path, destination / path.relative_to(project))
         return destination
     _check_submodules(project, submodules)
-    _stage_repository(top, destination, project)
+    _stage_repository(top, destination, project, outputs)
     return destination / project.relative_to(top)
 
 
-def environ_outside_git() -> dict[str, str]:
-    """A git hook exports the user's repository and index, which git in a copy would then edit."""
-    return {name: value for name, value in os.environ.items() if not _GIT_PLACES.fullmatch(name)}
-
-
-def _git(folder: Path, *arguments: str | Path) -> str:
-    command = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments]
-    purpose = f"run git {arguments[0]} in {folder}"
-    return process.read(command, purpose, cwd=folder, env=environ_outside_git())
-
-
-def _listed(folder: Path, *arguments: str | Path) -> list[str]:
-    return _git(folder, "ls-files", "-z", *arguments).split("\0")[:-1]
-
-
-def _repository_of(project: Path) -> Path | None:
+def repository_of(project: Path) -> Path | None:
     """Not a repository that the project merely lies in, such as an unpacked sdist's."""
     for folder in (project, *project.parents):
         if (folder / ".git").exists():
-            return folder if folder == project or _listed(project) else None
+            return folder if folder == project or Git(project).files() else None
     return None
 
 
 def _submodules(folder: Path) -> list[str]:
-    entries = (line.partition("\t") for line in _listed(folder, "--stage"))
+    entries = (line.partition("\t") for line in Git(folder).files("--stage"))
     return [path for details, _, path in entries if details.startswith(_GITLINK)]
 
 
@@ -75,38 +100,47 @@ def _check_submodules(project: Path, needed: Sequence[str] | None) -> None:
             _check_submodules(project / name, None)
 
 
-def _stage_repository(top: Path, destination: Path, project: Path) -> None:
+def _stage_repository(top: Path, destination: Path, project: Path, outputs: Sequence[Path]) -> None:
     # With history, for builds that take their version from git. The objects are borrowed.
-    _git(top, "clone", "--quiet", "--shared", "--no-checkout", "--template=", top, destination)
-    if _git(top, "rev-list", "--all", "--max-count=1"):
-        _git(destination, "reset", "--quiet")
-    new = _listed(top, "--others", "--exclude-standard", "--", project)
-    # A vendored library is committed; one that git has never seen was left by a build.
-    new = [name for name in new if not _is_leftover(project, top / name) and name[-3:] != ".so"]
-    for name in {*_listed(top), *new}:
+    Git(top)("clone", "--quiet", "--shared", "--no-checkout", "--template=", top, destination)
+    if Git(top)("rev-list", "--all", "--max-count=1"):
+        Git(destination)("reset", "--quiet")
+    for name in {*Git(top).files(), *_new_files(top, project, outputs)}:
         path = top / name
         if (path / ".git").exists() and not path.is_symlink():
-            _stage_repository(path, destination / name, path)
+            _stage_repository(path, destination / name, path, ())
         elif path.is_symlink() or path.is_file():
             _copy(path, destination / name)
         elif path.is_dir():  # a submodule that is not checked out
             (destination / name).mkdir(parents=True, exist_ok=True)
     # So that backends which ask git for the list of files see the new ones too.
-    if added := [name for name in _listed(destination, "--others") if name[-1] != "/"]:
+    if added := [name for name in Git(destination).files("--others") if name[-1] != "/"]:
         names = destination / ".git/new-files"
         names.write_bytes(b"\0".join(map(os.fsencode, added)))
-        _git(destination, "add", "-fN", "--pathspec-file-nul", f"--pathspec-from-file={names}")
+        Git(destination)("add", "-fN", "--pathspec-file-nul", f"--pathspec-from-file={names}")
 
 
-def _loose_files(project: Path) -> Iterator[Path]:
+def _new_files(top: Path, project: Path, outputs: Sequence[Path]) -> list[str]:
+    new = Git(top).files("--others", "--exclude-standard", "--", project)
+    # A vendored library is committed; one that git has never seen was left by a build.
+    return [
+        name
+        for name in new
+        if name[-3:] != ".so" and not _is_leftover(project, top / name, outputs)
+    ]
+
+
+def _loose_files(project: Path, outputs: Sequence[Path]) -> Iterator[Path]:
     for parent, folders, files in os.walk(project):
         here = Path(parent)
-        folders[:] = [name for name in folders if not _is_leftover(project, here / name)]
+        folders[:] = [name for name in folders if not _is_leftover(project, here / name, outputs)]
         links = [name for name in folders if (here / name).is_symlink()]
         yield from (here / name for name in files + links if name != ".git")
 
 
-def _is_leftover(project: Path, path: Path) -> bool:
+def _is_leftover(project: Path, path: Path, outputs: Sequence[Path]) -> bool:
+    if any(map(path.is_relative_to, outputs)):
+        return True
     parts = path.relative_to(project).parts
     if parts[0] in _OUTPUT_FOLDERS or {"__pycache__", ".git"}.intersection(parts):
         return True

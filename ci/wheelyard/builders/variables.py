@@ -5,20 +5,20 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from wheelyard.builders.source import environ_outside_git
 from wheelyard.compiler.keys import NVCC_VARIABLES
+from wheelyard.git import environ_outside_git
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.environment import expand_env
+from wheelyard.plan.environment import expand_env, without_tokens
 from wheelyard.plan.versions import dotted
 from wheelyard.toolchain.compilers import Compilers
 from wheelyard.toolchain.environment import Environment
 
-# What would make a wheel depend on the shell that it was built from, and release tokens.
+# What would make a wheel depend on the shell that it was built from.
 _WITHHELD = re.compile(
     r"(C|CXX|CPP|LD|CUDA|AR|NVCC_(PRE|AP)PEND_)FLAGS|LD(CXX)?SHARED|AR|LD|RANLIB|CPP"
     r"|(C|C_INCLUDE_|CPLUS_INCLUDE_|LIBRARY_|LD_LIBRARY_|LD_RUN_|PKG_CONFIG_|COMPILER_)PATH"
     r"|GCC_EXEC_PREFIX|NVCC_CCBIN|PYTORCH_NVCC|TORCH_CUDA_ARCH_LIST|_?PYTHON\w*"
-    r"|(CUDA|CUDNN_|ROCM_|CONDA_|_CONDA_|CMAKE_|TWINE_)\w*|GITHUB_TOKEN|GH_TOKEN"
+    r"|(CUDA|CUDNN_|ROCM_|CONDA_|_CONDA_|CMAKE_)\w*"
     rf"|{'|'.join(NVCC_VARIABLES)}"
 )
 # Build scripts take these on PATH as signs to build for CUDA, and to compile in a daemon.
@@ -47,7 +47,7 @@ def build_variables(
         "toolchain": str(compilers.prefix),
         "torch": environment.torch.version.partition("+")[0] if environment.torch else "",
     } | ({"version": version} if version else {})
-    inherited = environ_outside_git()
+    inherited = without_tokens(environ_outside_git())
     env = {name: value for name, value in inherited.items() if not _WITHHELD.fullmatch(name)}
     path = [work / "bin", work / "cuda/bin", environment.path / "bin", compilers.prefix / "bin"]
     env.setdefault("SOURCE_DATE_EPOCH", _EARLIEST_ZIP_TIME)

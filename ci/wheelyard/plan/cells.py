@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from packaging import tags
@@ -46,7 +46,7 @@ class Cell:
     torch_index: str
     """`PYPI`, `PYTORCH` or a URL."""
     toolkit: str | None
-    options: Options
+    options: Options = field(hash=False)
     obstacle: str | None
     """Why the local toolchain cannot build this cell."""
 
@@ -70,12 +70,17 @@ class Cell:
         python = f"{self.python.interpreter_tag}-{self.python.abi_tag}"
         return f"*+{self.target}{torch}-{python}-{self.platform.tag}.whl"
 
-    def is_served_by(self, filename: str) -> bool:
+    def is_served_by(self, filename: str, *, unlabelled: bool = False) -> bool:
         """Whether this is the cell's expected file, or a wider one such as an abi3 wheel."""
         _, version, _, wheel_tags = parse_wheel_filename(filename)
-        python, platforms = self.python, [self.platform.tag]
+        python = self.python
+        platforms = [
+            f"manylinux_2_{minor}_{self.platform.machine}" for minor in range(GLIBC[1] + 1)
+        ]
+        platforms.append(f"manylinux2014_{self.platform.machine}")
         accepted = {
             *tags.cpython_tags(python.version, [python.abi_tag], platforms),
             *tags.compatible_tags(python.version, python.interpreter_tag, platforms),
         }
-        return version.local in set(map(str, self.labels)) and not accepted.isdisjoint(wheel_tags)
+        is_ours = version.local in set(map(str, self.labels)) if version.local else unlabelled
+        return is_ours and not accepted.isdisjoint(wheel_tags)

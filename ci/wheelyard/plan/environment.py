@@ -29,7 +29,13 @@ _RESERVED = {
     "PYTHONPATH": "build-requires",
     "TORCH_CUDA_ARCH_LIST": "archs",
 }
+_TOKEN = re.compile(r"(TWINE|WHEELYARD_TOKEN|ACTIONS_ID_TOKEN)_\w*|(GITHUB|GH)_TOKEN")
 _PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{(\w+)\}")
+
+
+def without_tokens(environ: Mapping[str, str]) -> dict[str, str]:
+    """For a project's build and tests, which run other people's code too."""
+    return {name: value for name, value in environ.items() if not _TOKEN.fullmatch(name)}
 
 
 def check_env(env: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Turns settings into the list of cells."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +16,14 @@ from wheelyard.plan.cells import PYPI, PYTORCH, Cell, Platform
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.environment import check_env
 from wheelyard.plan.model import Compatibility, Options, Settings, TargetSettings
+from wheelyard.plan.packages import Package, Place, plan_packages, plan_places
 from wheelyard.plan.settings import load_settings, words
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python, Torch, dotted
 
+DIST = Path("dist")
+STATE_FOLDER = Path(".nox/wheelyard")
+LOGS = STATE_FOLDER / "logs"
 # Also used where CUDA allows a newer one: gcc 15 is stricter than many projects are ready for.
 _DEFAULT_GCC = 14
 
@@ -29,6 +34,19 @@ class Plan:
     settings: Settings
     cells: tuple[Cell, ...]
     """Oldest torch and Python first, since their wheels may also serve the later ones."""
+    places: tuple[Place, ...]
+    packages: tuple[Package, ...]
+
+    @property
+    def default_target(self) -> Target | None:
+        return Target.parse(self.settings.default_target) if self.settings.default_target else None
+
+    @property
+    def outputs(self) -> list[Path]:
+        """Folders that a release writes to, which are no part of the source."""
+        index = self.settings.index
+        folders = [place.folder for place in self.places if place.kind == "folder"]
+        return [self.root / each for each in folders + [index.path or ""] * (not index.git) if each]
 
     @property
     def sessions(self) -> list[str]:
@@ -36,7 +54,7 @@ class Plan:
 
     def select(self, session: str) -> list[Cell]:
         """The cells of a name such as `3.12-cu121`, or an error that says what would work."""
-        python_text, _, target_text = session.removeprefix("build-").partition("-")
+        python_text, _, target_text = re.sub("^(build|test)-", "", session).partition("-")
         python, target = Python.parse(python_text), Target.parse(target_text)
         of_target = [cell for cell in self.cells if cell.target == target]
         if cells := [cell for cell in of_target if cell.python == python]:
@@ -74,7 +92,8 @@ def make_plan(root: Path, settings: Settings, platform: Platform) -> Plan:
         for target, table in targets.items()
         for cell in _target_cells(settings, target, table, platform)
     ]
-    plan = Plan(root, settings, tuple(cells))
+    places = plan_places(settings)
+    plan = Plan(root, settings, tuple(cells), places, plan_packages(settings, places))
     inheriting = [target for target, table in targets.items() if table.python is None]
     for python in _pythons(settings.python):
         if inheriting and all(cell.python != python for cell in cells):
@@ -142,11 +161,11 @@ def _options(*layers: Options) -> Options:
                     merged[name] = value
     options = Options(**merged)
     check_env(options.env)
-    for requirement in options.build_requires:
+    for requirement in (*options.build_requires, *options.test_requires):
         try:
             Requirement(requirement)
         except InvalidRequirement as error:
-            raise SettingsError(f"build-requires holds an invalid requirement: {error}") from None
+            raise SettingsError(f"The settings hold an invalid requirement: {error}") from None
     return options
 
 

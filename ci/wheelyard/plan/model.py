@@ -1,6 +1,6 @@
 """Every setting of `[tool.wheelyard]`, declared once. docs/settings.md explains them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -58,6 +58,10 @@ class Options(Table, frozen=True, kw_only=True):
     torch_index: str | None = None
     static_cudart: bool | None = None
     gcc: Annotated[int, Meta(ge=9)] | None = None
+    test_command: str | None = None
+    test_requires: list[str] = []
+    test_sources: list[str] = []
+    test_needs_gpu: bool | None = None
 
 
 class TargetSettings(Options, frozen=True, kw_only=True):
@@ -65,6 +69,30 @@ class TargetSettings(Options, frozen=True, kw_only=True):
     python: list[str] | None = None
     archs: list[str] | None = None
     toolkit: str | None = None
+
+
+class PackageSettings(Table, frozen=True, kw_only=True):
+    path: str
+    kind: Literal["pure", "cells"] = "pure"
+    publish: list[str] | None = None
+    version_file: str | None = None
+
+
+class DestinationSettings(Table, frozen=True, kw_only=True):
+    kind: Literal["folder", "github", "pypi"] | None = None
+    path: str | None = None
+    repository: str | None = None
+    url: str | None = None
+    index_url: str | None = None
+    username: str | None = None
+    size_limit: Annotated[int, Meta(gt=0)] | None = None
+
+
+class IndexSettings(Table, frozen=True, kw_only=True):
+    path: str | None = None
+    git: str | None = None
+    branch: str = "gh-pages"
+    url: str | None = None
 
 
 class Settings(Options, frozen=True, kw_only=True):
@@ -75,3 +103,11 @@ class Settings(Options, frozen=True, kw_only=True):
     plain: bool = False
     memory_per_job: Annotated[float, Meta(gt=0)] = 3.0
     compatibility: Compatibility = Compatibility()
+    kind: Literal["pure", "cells"] = "cells"
+    publish: list[str] | None = None
+    version_file: str | None = None
+    changelog: str | None = None
+    remote: str | None = None
+    packages: dict[str, PackageSettings] = {}
+    destinations: dict[str, DestinationSettings] = {}
+    index: IndexSettings = IndexSettings()

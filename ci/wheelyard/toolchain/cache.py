@@ -76,6 +76,10 @@ class Cache:
     def locks(self) -> Path:
         return self._made("locks")
 
+    @property
+    def hashes(self) -> Path:
+        return self._made("hashes")
+
     def entry(
         self, kind: str, key: object, title: str, create: Callable[[Path], dict[str, Any]]
     ) -> Entry:

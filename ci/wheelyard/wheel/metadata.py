@@ -3,11 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -18,7 +17,8 @@ from packaging.version import InvalidVersion, Version
 from wheelyard.errors import CheckError, DamagedError, SettingsError
 from wheelyard.plan.targets import Label
 from wheelyard.plan.versions import Numbers
-from wheelyard.wheel.archive import dist_info
+
+T = TypeVar("T")
 
 _REQUIRES = "Requires-Dist:"
 
@@ -61,7 +61,9 @@ class WheelName:
 
 def without_labels(specifiers: Iterable[SpecifierSet]) -> SpecifierSet:
     """All at once. PyPI's torch has no label, though it is the build that `+cu128` names."""
-    return SpecifierSet(",".join(str(one).partition("+")[0] for each in specifiers for one in each))
+    return SpecifierSet(
+        ",".join(re.sub(r"(?<=\w)\+.*", "", str(one)) for each in specifiers for one in each)
+    )
 
 
 def read_record(content: bytes) -> list[list[str]]:
@@ -84,31 +86,29 @@ def installed_path(member: str) -> str | None:
     return path if scheme in ("platlib", "purelib") else None
 
 
-def relabel(folder: Path, filename: str, label: Label) -> str:
-    """Replace whatever label the wheel has, everywhere it stands. Returns the new file name."""
-    name, version, _, _ = parse_wheel_filename(filename)
-    labelled = f"{version.public}+{label}"
-    stem = f"{name.replace('-', '_')}-{labelled}"
-    headers, body = _read(folder)
-    _write(
-        folder,
-        [f"Version: {labelled}" if line.startswith("Version:") else line for line in headers],
-        body,
-    )
-    info = dist_info(folder)
-    for old in (info, info.with_suffix(".data")):
-        if old.exists():
-            old.rename(folder / f"{stem}{old.suffix}")
-    return f"{stem}-{filename.split('-', 2)[2]}"
+def relabelled(
+    filename: str, files: Mapping[str, T], metadata: bytes, label: Label | None
+) -> tuple[str, dict[str, T | bytes]]:
+    """The wheel's name and files with this label everywhere, and `metadata` as its METADATA."""
+    name = WheelName.parse(filename)
+    version = name.version.public + (f"+{label}" if label else "")
+    stem = f"{name.project.replace('-', '_')}-{version}"
+    headers, body = _split(metadata)
+    headers = [f"Version: {version}" if line.startswith("Version:") else line for line in headers]
+    renamed: dict[str, T | bytes] = {
+        re.sub(r"^[^/]+(?=\.(dist-info|data)/)", stem, path): each for path, each in files.items()
+    }
+    renamed[f"{stem}.dist-info/METADATA"] = _joined(headers, body)
+    return f"{stem}-{filename.split('-', 2)[2]}", renamed
 
 
-def torch_requirements(folder: Path) -> list[Requirement]:
-    return [found for line in _read(folder)[0] if (found := _torch_requirement(line))]
+def torch_requirements(metadata: bytes) -> list[Requirement]:
+    return [found for line in _split(metadata)[0] if (found := _torch_requirement(line))]
 
 
-def require_torch(folder: Path, pin: SpecifierSet) -> None:
-    """Add `pin` to the project's own conditions on torch."""
-    headers, body = _read(folder)
+def requiring_torch(metadata: bytes, pin: SpecifierSet) -> bytes:
+    """With `pin` added to the project's own conditions on torch."""
+    headers, body = _split(metadata)
     merged = Requirement(f"torch{pin}")
     kept = []
     for line in headers:
@@ -118,7 +118,7 @@ def require_torch(folder: Path, pin: SpecifierSet) -> None:
             merged.extras |= own.extras
         else:
             kept.append(line)
-    _write(folder, [*kept, f"{_REQUIRES} {merged}"], body)
+    return _joined([*kept, f"{_REQUIRES} {merged}"], body)
 
 
 def _not_implied(own: SpecifierSet, pin: SpecifierSet) -> list[str]:
@@ -136,13 +136,11 @@ def _torch_requirement(line: str) -> Requirement | None:
     return requirement if canonicalize_name(requirement.name) == "torch" else None
 
 
-def _read(folder: Path) -> tuple[list[str], str]:
+def _split(metadata: bytes) -> tuple[list[str], str]:
     # Edited by line: the email package would refold every other header.
-    text = (dist_info(folder) / "METADATA").read_text("utf-8")
-    headers, _, body = text.partition("\n\n")
+    headers, _, body = metadata.decode().replace("\r\n", "\n").partition("\n\n")
     return re.split(r"\n(?![ \t])", headers.rstrip("\n")), body
 
 
-def _write(folder: Path, headers: list[str], body: str) -> None:
-    text = "\n".join(headers) + "\n" + (f"\n{body}" if body else "")
-    (dist_info(folder) / "METADATA").write_text(text, "utf-8", newline="\n")
+def _joined(headers: list[str], body: str) -> bytes:
+    return ("\n".join(headers) + "\n" + (f"\n{body}" if body else "")).encode()

@@ -143,7 +143,7 @@ class MemberReader(io.RawIOBase):
     def _rewind(self) -> None:
         self._passes += 1
         if self._passes > _MAX_PASSES:
-            raise LimitError(f"{self._member.name} takes more than {_MAX_PASSES} passes to read.")
+            raise LimitError(f"It takes more than {_MAX_PASSES} passes to read.")
         self._source, self._next = self._archive.blocks(self._member), 0
 
     def _wrong_size(self) -> DamagedError:

@@ -12,6 +12,7 @@ from wheelyard.audit.facts.sections import MAGIC, NO_BITS, Elf, Strings, parsing
 _GPU_MACHINES = (190, 224)
 _EXECUTABLE, _SHARED = 2, 3
 _MACHINES = {62: "x86_64", 183: "aarch64", 3: "i686", 40: "armv7l", 21: "ppc64le", 22: "s390x"}
+_X86 = (3, 62)  # where a library that says nothing gets an executable stack
 _STACK = 0x6474E551
 _TABLES = (".dynstr", ".dynsym", ".dynamic", ".gnu.version", ".gnu.version_r", ".note.gnu.property")
 _GPU_SECTIONS = {".nv_fatbin": fatbin.read_units, ".hip_fatbin": hip.read_units}
@@ -53,6 +54,7 @@ def read_elf(file: IO[bytes], *, gpu: bool = True) -> Binary:
                 exported.add(symbol.name)
             else:
                 needed[symbol.name] = versions.get(indexes[number] if indexes else 0, Need())
+    stacks = (bool(flags & 1) for kind, flags in elf.segments if kind == _STACK)
     level = tables[".note.gnu.property"].partition(_ISA_NEEDED)[2][:1]
     return Binary(
         system="linux",
@@ -64,10 +66,11 @@ def read_elf(file: IO[bytes], *, gpu: bool = True) -> Binary:
         search_path=tuple(
             entry for path in tags[_RUNPATH] or tags[_RPATH] if path for entry in path.split(":")
         ),
+        passes_on_search_path=not tags[_RUNPATH],
         weak=frozenset(weak),
         versions=frozenset(versions.values()),
         isa_level=max(1, int.from_bytes(level).bit_length()),
-        executable_stack=any(kind == _STACK and flags & 1 for kind, flags in elf.segments),
+        executable_stack=next(stacks, elf.machine in _X86),
         units=tuple(units),
         gpu_code_elsewhere=".rocm_kpack_ref" in elf.named,
     )

@@ -46,6 +46,8 @@ class Binary:
     needed: Mapping[str, Need] = field(default_factory=dict)
     soname: str = ""
     search_path: tuple[str, ...] = ()
+    passes_on_search_path: bool = False
+    """An RPATH, unlike a RUNPATH, also serves the libraries that this one needs."""
     weak: frozenset[str] = frozenset()
     """Exports that are copies of inline functions, and needs that may stay unmet."""
     versions: frozenset[Need] = frozenset()
@@ -93,11 +95,19 @@ class Wheel:
         paths: dict[str, list[str]] = {}
         for path, binary in self.binaries.items():
             name = path.rpartition("/")[2]
-            for each in {name.lower() if binary.system == "windows" else name, binary.soname} - {
-                ""
-            }:
-                paths.setdefault(each, []).append(path)
+            paths.setdefault(name.lower() if binary.system == "windows" else name, []).append(path)
         return paths
+
+    @cached_property
+    def extensions(self) -> set[str]:
+        """What Python or torch loads itself, rather than through another of these binaries."""
+        needed = {name for binary in self.binaries.values() for name in binary.libraries}
+        helpers = {path for name in needed for path in self.library_paths.get(name, ())}
+        return {
+            path
+            for path, binary in self.binaries.items()
+            if binary.python_modules or (binary.links_torch and path not in helpers)
+        }
 
     @cached_property
     def links_torch(self) -> bool:

@@ -2,36 +2,40 @@
 
 import io
 import struct
+from dataclasses import dataclass
 from typing import IO, Any
 
 import pefile
 
 from wheelyard.audit.facts import fatbin, hip
 from wheelyard.audit.facts.model import Binary, Need, Unit
+from wheelyard.audit.facts.window import read_at
 from wheelyard.errors import DamagedError
 
 _MACHINES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i686"}
 # Section names have eight bytes.
 _GPU_SECTIONS = {b".nv_fatb": fatbin.read_units, b".hip_fat": hip.read_units}
 _EXPORTS, _IMPORTS = 0, 1
-_MAX_SLICE = 2**20
+_MAX_SLICE = 2**22
 _MAX_EXPORTS = 2**16
 
 
+@dataclass(frozen=True)
 class _Slices:
-    """Stands in for the bytes of the whole file, which pefile only ever slices."""
+    """Stands in for the bytes of a file or a section, which pefile only slices and measures."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._size = file, file.seek(0, io.SEEK_END)
+    file: IO[bytes]
+    start: int
+    size: int
 
     def __len__(self) -> int:
-        return self._size
+        return self.size
 
-    def __getitem__(self, part: slice) -> bytes:
-        start, stop, _ = part.indices(self._size)
-        self._file.seek(start)
-        # An open end stands for a string or a short table.
-        return self._file.read(max(0, min(stop - start, _MAX_SLICE)))
+    def __getitem__(self, part: slice) -> "bytes | _Slices":
+        start, stop, _ = part.indices(self.size)
+        if stop - start > _MAX_SLICE:
+            return _Slices(self.file, self.start + start, stop - start)
+        return read_at(self.file, self.start + start, max(0, stop - start))
 
 
 # pefile would cut off the names of C++ templates, and the imports of a large library.
@@ -41,9 +45,13 @@ pefile.MAX_IMPORT_SYMBOLS = 4 * _MAX_EXPORTS
 
 def read_pe(file: IO[bytes], *, gpu: bool = True) -> Binary:
     try:
-        pe: Any = pefile.PE(data=_Slices(file), fast_load=True, max_symbol_exports=_MAX_EXPORTS)
+        pe: Any = pefile.PE(
+            data=_Slices(file, 0, file.seek(0, io.SEEK_END)),
+            fast_load=True,
+            max_symbol_exports=_MAX_EXPORTS,
+        )
         pe.parse_data_directories([_EXPORTS, _IMPORTS])
-    except (pefile.PEFormatError, struct.error) as error:
+    except (pefile.PEFormatError, struct.error, TypeError, AttributeError) as error:
         raise DamagedError(f"Its PE headers are malformed: {error}") from None
     imports = getattr(pe, "DIRECTORY_ENTRY_IMPORT", [])
     exports = pe.DIRECTORY_ENTRY_EXPORT.symbols if hasattr(pe, "DIRECTORY_ENTRY_EXPORT") else []

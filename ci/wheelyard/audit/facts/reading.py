@@ -10,7 +10,7 @@ from typing import IO
 
 from wheelyard.audit.facts.elf import is_host_elf, read_elf
 from wheelyard.audit.facts.model import Binary, Wheel
-from wheelyard.errors import DamagedError
+from wheelyard.errors import DamagedError, LimitError
 from wheelyard.wheel.archive import files_in
 from wheelyard.wheel.directory import Member
 from wheelyard.wheel.metadata import WheelName, read_record
@@ -18,30 +18,32 @@ from wheelyard.wheel.stream import Archive, MemberReader, open_archive
 
 _TEXTS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
 _HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
-_MODULE_NAME = re.compile(r".*\.(pyd|(abi3t?|cpython-[\w-]+)\.so)")
+_LIBRARY_NAME = re.compile(r".*\.(pyd|dll|so(\.\d+)*)")
+# GPU code and objects, Mach-O, PE, static libraries, and linker scripts.
+_OTHER_FORMAT = re.compile(
+    rb"\x7fELF|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba|MZ|!<arch>|\s*(/\*|INPUT|GROUP|OUTPUT_)"
+)
+_START = 20
 # Each holds some blocks and the tables of one binary.
 _MAX_THREADS = 4
 
 
-def read_binary(name: str, file: IO[bytes], *, gpu: bool = True) -> Binary | None:
+def _facts(name: str, file: IO[bytes], start: bytes, *, gpu: bool) -> Binary | None:
     """None for anything that the dynamic loader does not load."""
-    start = file.read(20)
     if is_host_elf(start):
         return read_elf(file, gpu=gpu)
     if start.startswith(b"MZ") and name.lower().endswith((".pyd", ".dll")):
         from wheelyard.audit.facts.pe import read_pe
 
         return read_pe(file, gpu=gpu)
-    if _MODULE_NAME.fullmatch(name):
-        raise DamagedError("It is named like a native module, but is no ELF or PE library.")
     return None
 
 
 def read_host_facts(path: Path) -> Binary | None:
-    """Of a file on disk, without its GPU code."""
+    """Of an ELF or PE file on disk, without its GPU code."""
     with path.open("rb") as file:
         try:
-            return read_binary(path.name, file, gpu=False)
+            return _facts(path.name, file, file.read(_START), gpu=False)
         except DamagedError as error:
             raise DamagedError(f"{path.name} is damaged. {error}") from None
 
@@ -55,14 +57,14 @@ def read_folder(folder: Path) -> dict[str, Binary]:
     }
 
 
-def read_wheel(path: Path, name: WheelName, *, binaries: bool = True) -> Wheel:
+def read_wheel(path: Path, name: WheelName) -> Wheel:
     with open_archive(path) as archive:
         files = [each for each in archive.members if each.is_readable and not each.is_folder]
         tops = {each.name.partition("/")[0] for each in archive.members if "/" in each.name}
         folders = sorted(top for top in tops if top.endswith(".dist-info"))
         wanted = {f"{folder}/{text}": text for folder in folders[:1] for text in _TEXTS}
         texts = {wanted[each.name]: archive.read(each) for each in files if each.name in wanted}
-        scan = _Scan(archive, texts.get("RECORD", b""), binaries)
+        scan = _Scan(archive, texts.get("RECORD", b""))
         scan.run(files)
     return Wheel(
         name=name,
@@ -77,8 +79,8 @@ def read_wheel(path: Path, name: WheelName, *, binaries: bool = True) -> Wheel:
 
 
 class _Scan:
-    def __init__(self, archive: Archive, record: bytes, wants_binaries: bool) -> None:
-        self._archive, self._wants_binaries = archive, wants_binaries
+    def __init__(self, archive: Archive, record: bytes) -> None:
+        self._archive = archive
         self._algorithms: dict[str, str] = {}
         with suppress(DamagedError):  # the rules report it
             stated = ((path, hashed.partition("=")[0]) for path, hashed, _ in read_record(record))
@@ -105,8 +107,13 @@ class _Scan:
         algorithm = self._algorithms.get(member.name, _HASHES[0])
         reader = MemberReader(self._archive, member, algorithm)
         try:
-            if self._wants_binaries and (binary := read_binary(member.name, reader.file)):
+            start = reader.read(_START)
+            if binary := _facts(member.name, reader.file, start, gpu=True):
                 self.binaries[member.name] = binary
+            elif _LIBRARY_NAME.fullmatch(member.name) and not _OTHER_FORMAT.match(start):
+                self.damaged[member.name] = "It is named like a library, but is none."
+        except LimitError as error:
+            raise LimitError(f"{member.name}: {error}") from None
         except DamagedError as error:
             self.damaged[member.name] = str(error)
             # If the archive is to blame, reading it anew says so.

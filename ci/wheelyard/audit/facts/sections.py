@@ -1,5 +1,6 @@
 """The tables that host libraries and GPU code objects share, being ELF files all."""
 
+import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,7 +70,7 @@ class Elf:
         self.machine, segments_at, sections_at, segments, count, names_index = fields
         self.segments = [Segment(*row) for row in self._rows(_SEGMENT, segments_at, segments)]
         if not sections_at:
-            raise DamagedError("It has no section table.")
+            raise DamagedError("It has no section table, without which it cannot be checked.")
         if not count or names_index == _IN_FIRST_ROW:
             *_, size, link = self._rows(_SECTION, sections_at, 1)[0]
             count, names_index = (
@@ -89,6 +90,10 @@ class Elf:
         return list(row.iter_unpack(read_at(self.file, offset, count * row.size)))
 
     def read(self, section: Section) -> bytes:
+        if section.kind != NO_BITS and section.offset + section.size > self.file.seek(
+            0, io.SEEK_END
+        ):
+            raise DamagedError("It ends within one of its sections.")
         return b"" if section.kind == NO_BITS else read_at(self.file, section.offset, section.size)
 
     def symbols(self, table: bytes, names: Strings) -> Iterator[Symbol]:

@@ -35,7 +35,8 @@ def _duplicates(wheel: Wheel) -> Iterator[Finding]:
     paths = [installed_path(each.name) or each.name for each in wheel.members]
     if wheel.name.platforms[0].startswith("win"):
         paths = [path.lower() for path in paths]
-    folders = {path.rpartition("/")[0] for path in paths}
+    parents = {path.rpartition("/")[0] for path in paths}
+    folders = {each[: slash.start()] for each in parents for slash in re.finditer("/|$", each)}
     for path, count in Counter(paths).items():
         if count > 1:
             yield Finding(Code.ARCHIVE_DUPLICATE, path, f"The archive has it {count} times")

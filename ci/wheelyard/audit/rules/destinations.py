@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from packaging.metadata import Metadata
 from packaging.version import Version
@@ -51,11 +52,15 @@ def pypi_refusals(wheel: Wheel, declared: Declared) -> Iterator[str]:
     if kind.startswith("text/x-rst") and (text := fields.get("description", "").strip()):
         from readme_renderer import rst
 
-        if rst.render(text, stream=io.StringIO()) is None:
+        page = None
+        with suppress(RecursionError):
+            page = rst.render(text, stream=io.StringIO())
+        if page is None:
             yield "a description that is not valid reStructuredText"
 
 
 def _invalid_fields(wheel: Wheel, declared: Declared) -> Iterator[str]:
+    yield from (f"the unknown or repeated field {name}" for name in declared.unparsed_fields)
     fields = declared.fields.copy()
     licences = fields.pop("license_files", [])  # setuptools wrote these before they were standard
     try:

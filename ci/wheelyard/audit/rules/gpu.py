@@ -1,8 +1,16 @@
 """GPU code against the declared architectures, and GPU libraries against the label."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from wheelyard.audit.coverage import cover, gpu_binaries, kernels_of, machine_archs, ptx_archs
+from wheelyard.audit.coverage import (
+    binaries_for,
+    cover,
+    gpu_binaries,
+    kernels_of,
+    machine_archs,
+    ptx_archs,
+)
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.findings import Code, Finding, Severity, counted, readable
@@ -31,8 +39,9 @@ def check_gpu(wheel: Wheel, wanted: Expectations) -> Iterator[Finding]:
             )
     binaries = gpu_binaries(wheel)
     for name, binary in binaries.items():
-        yield from _gaps(name, binary, wanted)
-    has_kernels = any(kernels_of(binary.gpu_code) for binary in binaries.values())
+        declared = [each for each in wanted.archs if name in binaries_for(binaries, each)]
+        yield from _gaps(name, binary, replace(wanted, archs=declared))
+    has_kernels = any(kernels_of(binary.gpu_code) for binary in wheel.binaries.values())
     is_for_gpu = target and target.kind in ("cu", "rocm") and wheel.binaries
     if not has_kernels and (wanted.archs or is_for_gpu):
         if loose := [each.name for each in wheel.members if each.name.endswith(_LOOSE_CODE)]:
@@ -99,6 +108,6 @@ def _runtime(
         if target and uses[kind] and target.kind != kind:
             problem = f"The label says {target}, but it uses {title}"
             yield Finding(Code.GPU_LABEL, name, problem, tuple(uses[kind]))
-    for runtime in runtimes:
-        if target and target.is_cuda and needs[runtime].major not in (None, target.version[0]):
-            yield Finding(Code.GPU_LABEL, name, f"The label says {target}, but it needs {runtime}")
+    for each, parsed in needs.items():
+        if target and target.is_cuda and parsed.cuda_major not in (None, target.version[0]):
+            yield Finding(Code.GPU_LABEL, name, f"The label says {target}, but it needs {each}")

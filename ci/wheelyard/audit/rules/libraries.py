@@ -2,16 +2,21 @@
 
 import posixpath
 import re
+from collections import deque
 from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
 from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations, matches
-from wheelyard.audit.facts.model import Binary, Wheel
+from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.audit.names import library
 from wheelyard.audit.rules.platform import Policy, native_binaries, strictest_policy
+from wheelyard.plan.model import TorchRow
+from wheelyard.plan.settings import words
+from wheelyard.plan.targets import Target
+from wheelyard.plan.versions import dotted
 from wheelyard.wheel.metadata import installed_path
 
 _ORIGIN = re.compile(r"\$(ORIGIN|\{ORIGIN\})(?=/|$)")
@@ -21,7 +26,10 @@ _WINDOWS = re.compile(
     r"|ucrtbase|msvcrt|ntdll"
     r"|(kernel|user|gdi|advapi|shell|ole|oleaut|comdlg|crypt|secur|cfgmgr|imm|wldap|opengl)32"
     r"|ws2_32|wsock32|mswsock|bcrypt\w*|ncrypt|dbghelp|imagehlp|psapi|shlwapi|setupapi|userenv"
-    r"|version|winmm|winhttp|iphlpapi|powrprof|rpcrt4|dxgi|d3d1[12]|pdh)\.dll"
+    r"|version|winmm|winhttp|iphlpapi|powrprof|rpcrt4|dxgi|d3d1[12]|pdh"
+    r"|(comctl|netapi|wtsapi|msimg|odbc|avicap|ktmw|lz|rasapi)32|wininet|mpr|uxtheme|propsys|urlmon"
+    r"|oleacc|credui|activeds|aclui|dsound|loadperf|ntdsapi|query|sfc|dwmapi|wintrust)\.dll"
+    r"|winspool\.drv"
 )
 
 
@@ -40,18 +48,24 @@ def check_libraries(wheel: Wheel, declared: Declared, wanted: Expectations) -> I
             yield Finding(Code.LIBRARY_BUNDLED, name, "This is part of the GPU driver")
         elif any(each.is_torch for each in itself) and wheel.name.project != "torch":
             yield Finding(Code.LIBRARY_BUNDLED, name, "This is part of torch")
-        missing = []
-        for needed in binary.libraries:
-            if is_system_library(needed, policy) or _is_provided(needed, declared, wanted):
-                continue
-            if needed not in wheel.library_paths:
-                missing.append(needed)
-            elif binary.python_modules and not _reaches(name, binary, wheel.library_paths[needed]):
-                problem = f"Its RPATH does not lead to {wheel.library_paths[needed][0]}"
-                yield Finding(Code.LIBRARY_UNREACHABLE, name, problem)
+        missing = [
+            needed
+            for needed in binary.libraries
+            if needed not in wheel.library_paths
+            and not is_system_library(needed, policy)
+            and not _is_provided(needed, declared, wanted)
+        ]
         if missing:
-            problem = "Nothing provides"
-            yield Finding(Code.LIBRARY_MISSING, name, problem, tuple(missing))
+            yield Finding(Code.LIBRARY_MISSING, name, "Nothing provides", tuple(missing))
+        # On Windows, packages add their folders with os.add_dll_directory.
+        if name in wheel.extensions and binary.system == "linux":
+            for user, needed in _unreachable(wheel, name):
+                if not is_system_library(needed, policy) and not _is_provided(
+                    needed, declared, wanted
+                ):
+                    whose = "Its RPATH" if user == name else f"The RPATH of {user}"
+                    problem = f"{whose} does not lead to {wheel.library_paths[needed][0]}"
+                    yield Finding(Code.LIBRARY_UNREACHABLE, name, problem)
 
 
 def _is_provided(needed: str, declared: Declared, wanted: Expectations) -> bool:
@@ -64,25 +78,55 @@ def _is_provided(needed: str, declared: Declared, wanted: Expectations) -> bool:
         return True
     # A missing requirement on torch is a finding of its own.
     if parsed.comes_with_torch and (declared.torch is not None or declared.wheel.links_torch):
-        return not (wanted.torch and parsed.is_torch) or needed in wanted.torch.libraries
-    names = [canonicalize_name(each.name) for each in declared.installed_with]
+        majors = _cuda_majors_of_torch(declared, wanted)
+        if not majors or parsed.cuda_major in (None, *majors):
+            return True
     package = {"cudart": "cuda-runtime", "cublaslt": "cublas"}.get(parsed.stem, parsed.stem)
-    return any(
-        f"-{canonicalize_name(package)}-" in f"-{name}-"
-        or (parsed.is_cuda and name == "cuda-toolkit")
-        for name in names
-    )
+    for name in (canonicalize_name(each.name) for each in declared.installed_with):
+        flavour = re.search(r"-cu(\d\d)$", name)
+        is_named = f"-{canonicalize_name(package)}-" in f"-{name}-"
+        if is_named and (not flavour or parsed.cuda_major in (None, int(flavour[1]))):
+            return True
+        if parsed.is_cuda and name == "cuda-toolkit":
+            return True
+    return False
 
 
-def _reaches(name: str, binary: Binary, copies: list[str]) -> bool:
-    if binary.system == "windows":  # packages add their folders with os.add_dll_directory
-        return True
-    origin = posixpath.dirname(installed_path(name) or name) or "."
-    searched = {
-        posixpath.normpath(origin + entry[found.end() :])
-        for entry in binary.search_path
-        if (found := _ORIGIN.match(entry))
-    }
-    return any(
-        (posixpath.dirname(installed_path(each) or each) or ".") in searched for each in copies
-    )
+def _cuda_majors_of_torch(declared: Declared, wanted: Expectations) -> set[int]:
+    """Empty if that is not known, or if the wheel's label says which torch is meant."""
+    if declared.wheel.name.version.local:
+        return set()
+    if wanted.torch:
+        needs = (name for each in wanted.torch.libraries.values() for name in each.libraries)
+        return {major for name in needs if (major := library(name).cuda_major)}
+    rows = [wanted.tables.torch.get(dotted(minor), TorchRow()) for minor in declared.torch_minors]
+    targets = [Target.parse(each) for row in rows for each in words(row.targets or [])]
+    is_known = all(row.targets for row in rows)
+    return {each.version[0] for each in targets if each.is_cuda and is_known}
+
+
+def _unreachable(wheel: Wheel, extension: str) -> Iterator[tuple[str, str]]:
+    """Follows the loader: the wheel's own libraries that it would not find, and what needs each."""
+    seen: set[str] = set()
+    pending: deque[tuple[str, set[str]]] = deque([(extension, set())])
+    while pending:
+        name, inherited = pending.popleft()
+        binary = wheel.binaries[name]
+        searched = {
+            posixpath.normpath(_folder(name) + entry[found.end() :])
+            for entry in binary.search_path
+            if (found := _ORIGIN.match(entry))
+        }
+        if binary.passes_on_search_path:
+            searched = inherited = searched | inherited
+        for needed in binary.libraries:
+            if needed in wheel.library_paths and needed not in seen:
+                seen.add(needed)
+                copies = [each for each in wheel.library_paths[needed] if _folder(each) in searched]
+                pending += [(each, inherited) for each in copies[:1]]
+                if not copies:
+                    yield name, needed
+
+
+def _folder(member: str) -> str:
+    return posixpath.dirname(installed_path(member) or member) or "."

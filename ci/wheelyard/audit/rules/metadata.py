@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from packaging.metadata import Metadata
+from packaging.specifiers import SpecifierSet
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -15,6 +16,7 @@ from wheelyard.audit.declared import Declared
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.versions import dotted
 
 _SCRIPT = re.compile(r"[\w.]+\s*:\s*[\w.]+\s*(\[.*\])?")
 
@@ -72,6 +74,12 @@ def _core_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
         yield Finding(
             Code.METADATA_INVALID, path, "It is invalid", tuple(map(str, group.exceptions))
         )
+    if "abi3" not in {tag.abi for tag in wheel.name.tags} and (python := wheel.name.oldest_python):
+        with suppress(ValueError):
+            allowed = SpecifierSet(fields.get("requires_python", ""))
+            if not any(f"{dotted(python)}.{patch}" in allowed for patch in range(30)):
+                problem = f"It requires Python {allowed}, but the tag is for {dotted(python)}"
+                yield Finding(Code.METADATA_MISMATCH, path, problem)
     try:
         wheel.texts["METADATA"].decode()
     except UnicodeDecodeError:

@@ -138,7 +138,9 @@ def _versions(wheel: Wheel, name: str, binary: Binary, policy: Policy) -> Iterat
         problem = f"It needs {listed(sorted(newest))}, which {policy.tag} lacks"
         yield Finding(Code.PLATFORM_SYMBOL, name, problem, tuple(text for *_, text in symbols))
     for needed in binary.libraries if policy.glibc else ():
-        if private := sorted(binary.needed.keys() & policy.forbidden_symbols.get(needed, ())):
+        if private := sorted(
+            (binary.needed.keys() - binary.weak) & {*policy.forbidden_symbols.get(needed, ())}
+        ):
             problem = f"It needs symbols that {needed} lacks on some {policy.tag} systems"
             yield Finding(Code.PLATFORM_SYMBOL, name, problem, tuple(private))
 

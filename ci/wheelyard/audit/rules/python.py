@@ -11,13 +11,14 @@ from wheelyard.plan.compatibility import listed
 from wheelyard.plan.versions import dotted
 
 _SUFFIX = re.compile(r"\.(?:cpython-|cp)(3\d+[a-z]*)-[^./]*\.(?:so|pyd)$")
+_MACHINE = re.compile(r"\.cpython-\w+-(x86_64|aarch64)-linux-\w+\.so$")
 _PYTHON_DLL = re.compile(r"python(3\d+t?)\.dll")
 _PYTHON_SYMBOL = re.compile(r"_?Py[A-Z_]")
 
 
 def check_python(wheel: Wheel) -> Iterator[Finding]:
     abis = {tag.abi if tag.abi != "none" else tag.interpreter for tag in wheel.name.tags}
-    is_wide = not all(re.fullmatch(r"cp3\d+[a-z]*", abi) for abi in abis)
+    is_wide = not all(re.fullmatch(r"cp3\d+[a-z]*|(pypy|graalpy).*", abi) for abi in abis)
     tags = listed(sorted({f"{tag.interpreter}-{tag.abi}" for tag in wheel.name.tags}))
     for name, binary in native_binaries(wheel).items():
         marks = [_SUFFIX.search(name), *map(_PYTHON_DLL.fullmatch, binary.libraries)]
@@ -26,6 +27,10 @@ def check_python(wheel: Wheel) -> Iterator[Finding]:
         if built_for and built_for != abis:
             problem = f"Only {listed(sorted(built_for))} loads it, but the tag is {tags}"
             yield Finding(Code.PYTHON_ABI, name, problem)
+        elif (named := _MACHINE.search(name)) and named[1] != binary.machine:
+            yield Finding(
+                Code.PYTHON_ABI, name, f"Python on {binary.machine} does not load this name"
+            )
         elif name.endswith(".abi3.so") and any(re.fullmatch(r"cp3\d+t", abi) for abi in abis):
             yield Finding(Code.PYTHON_ABI, name, "Free-threaded Python does not load abi3 modules")
         elif is_wide and any(library(each).stem == "torch_python" for each in binary.libraries):
@@ -43,10 +48,11 @@ def _stable_abi(wheel: Wheel, name: str, binary: Binary) -> Iterator[Finding]:
         for table in (abi3info.FUNCTIONS, abi3info.DATAS)
         for symbol, each in table.items()
     }
+    own = set().union(*(each.exported & binary.needed.keys() for each in wheel.binaries.values()))
     oldest = wheel.name.oldest_python or (3, 9)
     unstable = [
         symbol + (f" (from {dotted(added[symbol])})" if symbol in added else "")
-        for symbol in sorted(binary.needed.keys() - binary.weak)
+        for symbol in sorted(binary.needed.keys() - binary.weak - own)
         if _PYTHON_SYMBOL.match(symbol) and added.get(symbol, (4,)) > oldest
     ]
     if unstable:

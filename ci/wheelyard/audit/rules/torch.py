@@ -110,7 +110,7 @@ def _undefined(
 ) -> Iterator[Finding]:
     binary = binaries[name]
     loaded, outside = _loaded_with(wheel, binary, binaries, torch)
-    is_module = bool(binary.python_modules)
+    is_module = name in wheel.extensions
     if not is_module:  # whatever loads it may supply what it does not link
         loaded += [*binaries.values(), *(torch.libraries.values() if torch else ())]
     unmet = _unmet(binary, loaded)
@@ -121,7 +121,11 @@ def _undefined(
         or is_torch_c(symbol)
         or library(binary.needed[symbol].library).is_torch
     }
-    if torch and of_torch:
+    lacking = [each for each in outside if library(each).is_torch] if torch else []
+    if torch and lacking:
+        problem = f"This build of torch {torch.version} is of another flavour, and lacks"
+        yield Finding(Code.TORCH_SYMBOL, name, problem, tuple(sorted(lacking)))
+    elif torch and of_torch:
         if unlinked := of_torch - _unmet(binary, torch.libraries.values()):
             problem = "It does not link the library of torch that has"
             yield Finding(Code.SYMBOL_UNDEFINED, name, problem, readable(unlinked))

@@ -1,0 +1,1 @@
+"""A static package index, made anew from its manifest at every change."""

@@ -1,0 +1,158 @@
+"""Where an index lives: a folder, or a branch of a git repository."""
+
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from wheelyard.errors import PublishError
+from wheelyard.files import write_whole
+from wheelyard.git import Git
+from wheelyard.index.adoption import is_foreign, with_adopted
+from wheelyard.index.landing import landing_page
+from wheelyard.index.manifest import MANIFEST, Record, encode_manifest, read_manifest
+from wheelyard.index.pages import channel_pages
+from wheelyard.plan.model import Compatibility
+from wheelyard.process import ProcessError
+
+Change = Callable[[list[Record]], list[Record]]
+
+_LOCK = ".wheelyard.lock"
+_PUSHES = 8
+
+
+@dataclass(frozen=True)
+class Site:
+    """Renders an index into a folder."""
+
+    url: str | None
+    tables: Compatibility
+
+    def outdated(self, root: Path, change: Change) -> tuple[dict[Path, bytes], list[str]]:
+        """In a safe order: the pages can be made again from the manifest."""
+        records, notes = with_adopted(root, read_manifest(root))
+        records = change(records)
+        files = {MANIFEST: encode_manifest(records)}
+        files |= {name: page.encode() for name, page in channel_pages(records)}
+        files["index.html"] = landing_page(records, self.url, self.tables).encode()
+        paths = {root / name: content for name, content in files.items()}
+        stale = {
+            path: new
+            for path, new in paths.items()
+            if not path.exists() or path.read_bytes() != new
+        }
+        return stale, notes
+
+    def write(self, root: Path, change: Change) -> list[str]:
+        files, notes = self.outdated(root, change)
+        for path, content in files.items():
+            if path.suffix == ".html" and path.exists() and is_foreign(path.read_text("latin-1")):
+                kept = shutil.copyfile(path, path.with_name("index.before-wheelyard.html"))
+                notes.append(f"The old page is kept as {kept.relative_to(root)}.")
+            write_whole(path, content)
+        return notes
+
+
+@dataclass(frozen=True)
+class FolderIndex:
+    root: Path
+    site: Site
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def records(self) -> list[Record]:
+        return with_adopted(self.root, read_manifest(self.root))[0]
+
+    def is_current(self, change: Change) -> bool:
+        """Whether `update` would find nothing to do."""
+        return not self.site.outdated(self.root, change)[0]
+
+    def update(self, change: Change, reason: str) -> list[str]:
+        """Returns what the user should know."""
+        with FileLock(self.root / _LOCK):
+            return self.site.write(self.root, change)
+
+
+@dataclass(frozen=True)
+class GitIndex:
+    project: Path
+    remote: str
+    """A URL, a path, or the name of one of the project's remotes."""
+    branch: str
+    path: str
+    site: Site
+
+    def __str__(self) -> str:
+        return f"the branch {self.branch} of {self.remote.rpartition('@')[2]}"
+
+    def records(self) -> list[Record]:
+        with self._checkout() as (_, root):
+            return FolderIndex(root, self.site).records()
+
+    def is_current(self, change: Change) -> bool:
+        with self._checkout() as (_, root):
+            return FolderIndex(root, self.site).is_current(change)
+
+    def update(self, change: Change, reason: str) -> list[str]:
+        for attempt in range(_PUSHES):
+            with self._checkout() as (git, root):
+                base = git.resolve("HEAD")
+                notes = self.site.write(root, change)
+                if not base:
+                    (git.folder / ".nojekyll").touch()
+                git("add", "--all", "--force")
+                if not git("status", "--porcelain"):
+                    return notes
+                git("commit", "--quiet", f"--message={reason}")
+                try:
+                    git("push", "--quiet", "origin", f"HEAD:refs/heads/{self.branch}")
+                    return notes
+                except ProcessError:
+                    if self._head(git) == base:  # so it was not another writer
+                        raise
+            time.sleep(random.uniform(0, attempt))
+        raise PublishError(f"Others keep changing {self}.", "Run the same command again.")
+
+    def check_access(self) -> None:
+        """That a commit could be made and pushed."""
+        with self._checkout() as (git, _):
+            git("commit", "--quiet", "--allow-empty", "--message=trial")
+            git(
+                "push",
+                "--quiet",
+                "--dry-run",
+                "--force",
+                "origin",
+                f"HEAD:refs/heads/{self.branch}",
+            )
+
+    def _head(self, git: Git) -> str | None:
+        return git("ls-remote", "origin", f"refs/heads/{self.branch}").partition("\t")[0] or None
+
+    @contextmanager
+    def _checkout(self) -> Iterator[tuple[Git, Path]]:
+        """With the project's identity and credentials, which CI keeps in its git settings."""
+        own = Git(self.project)
+        url = own.ask("remote", "get-url", "--push", "--", self.remote) or self.remote
+        url = str((self.project / url).resolve()) if (self.project / url).exists() else url
+        pattern = r"^(user|credential|http|url)\.|^core\.sshcommand$"
+        settings = (
+            own.ask("config", "--local", "--includes", "--null", "--get-regexp", pattern) or ""
+        )
+        pairs = [entry.partition("\n")[::2] for entry in settings.split("\0")[:-1]]
+        with tempfile.TemporaryDirectory() as folder:
+            git = Git(
+                Path(folder), (*pairs, ("remote.origin.url", url), ("core.autocrlf", "false"))
+            )
+            git("init", "--quiet", "--template=")
+            if self._head(git):
+                git("fetch", "--quiet", "--depth=1", "origin", f"refs/heads/{self.branch}")
+                git("checkout", "--quiet", "--detach", "FETCH_HEAD")
+            yield git, Path(folder, self.path)

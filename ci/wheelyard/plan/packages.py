@@ -1,0 +1,112 @@
+"""The packages of a repository, and where each is published."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from wheelyard.errors import SettingsError, nearest
+from wheelyard.plan.model import DestinationSettings, PackageSettings, Settings
+
+DEFAULT_FOLDER = "releases"
+SIZE_LIMITS = {"pypi": 100 * 2**20, "github": 2 * 2**30 - 1}
+_KINDS = {"folder": "folder", "github": "github", "pypi": "pypi", "testpypi": "pypi"}
+_KEYS = {
+    "folder": {"path", "url"},
+    "github": {"repository", "url"},
+    "pypi": {"url", "index_url", "username", "size_limit"},
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    """A destination, as the settings describe it."""
+
+    name: str
+    kind: str
+    settings: DestinationSettings
+
+    @property
+    def folder(self) -> str:
+        return self.settings.path or DEFAULT_FOLDER
+
+    @property
+    def size_limit(self) -> int | None:
+        raised = self.settings.size_limit
+        return raised * 2**20 if raised else SIZE_LIMITS.get(self.kind)
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str | None
+    """Normalized; None for the main package, whose name only its build may know."""
+    path: str
+    is_pure: bool
+    places: tuple[str, ...]
+    version_file: str | None
+
+    def __str__(self) -> str:
+        return self.name or "the main package"
+
+
+def plan_places(settings: Settings) -> tuple[Place, ...]:
+    tables = settings.destinations or {"folder": DestinationSettings()}
+    check_url("index.url", settings.index.url)
+    return tuple(_place(name, table) for name, table in tables.items())
+
+
+def _place(name: str, table: DestinationSettings) -> Place:
+    kind, where = table.kind or _KINDS.get(name), f"destinations.{name}"
+    if not kind:
+        raise SettingsError(
+            f"{where} has no kind.",
+            f'{nearest(name, _KINDS)} Or set kind = "folder", "github" or "pypi".',
+        )
+    for key in set().union(*_KEYS.values()) - _KEYS[kind]:
+        if getattr(table, key) is not None:
+            raise SettingsError(
+                f"{where}.{key.replace('_', '-')} does not apply to a {kind} destination."
+            )
+    check_url(f"{where}.url", table.url)
+    check_url(f"{where}.index-url", table.index_url)
+    if kind == "github" and not re.fullmatch(r"[\w.-]+/[\w.-]+", table.repository or ""):
+        raise SettingsError(f'{where} needs repository = "owner/name".')
+    if kind == "pypi" and (table.url or name not in _KINDS) and not (table.url and table.index_url):
+        raise SettingsError(
+            f"{where} needs both url and index-url.",
+            "url takes the uploads. index-url is the simple index, where their hashes are checked.",
+        )
+    return Place(name, kind, table)
+
+
+def check_url(where: str, url: str | None) -> None:
+    if url is not None and not re.fullmatch(r"(https?://[^/\s\[\]]+|file://)(/\S*)?", url):
+        raise SettingsError(
+            f"{where} must be a URL without spaces, such as https://example.org/whl."
+        )
+    if url and "@" in urlsplit(url).netloc:
+        raise SettingsError(f"{where} holds a password.", "Tokens come from the environment.")
+
+
+def plan_packages(settings: Settings, places: tuple[Place, ...]) -> tuple[Package, ...]:
+    """The main package comes first."""
+    known = [place.name for place in places]
+    main = PackageSettings(
+        path=".", kind=settings.kind, publish=settings.publish, version_file=settings.version_file
+    )
+    packages = []
+    for name, table in (("", main), *settings.packages.items()):
+        path = table.path
+        for wanted in table.publish or ():
+            if wanted not in known:
+                raise SettingsError(
+                    f"publish names {wanted!r}, which is no destination.", nearest(wanted, known)
+                )
+        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
+            raise SettingsError(f"packages.{name}.path must be a folder within the project.")
+        chosen = tuple(dict.fromkeys(known if table.publish is None else table.publish))
+        project = canonicalize_name(name) if name else None
+        packages.append(Package(project, path, table.kind == "pure", chosen, table.version_file))
+    return tuple(packages)

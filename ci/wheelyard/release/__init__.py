@@ -1,0 +1,1 @@
+"""From a version number to files that users can install."""

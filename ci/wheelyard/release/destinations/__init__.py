@@ -1,0 +1,1 @@
+"""The places that take a release's files."""

@@ -1,0 +1,186 @@
+"""PyPI, TestPyPI or a private repository, through twine."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from urllib.parse import urljoin, urlsplit
+
+from packaging.utils import (
+    InvalidSdistFilename,
+    InvalidWheelFilename,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
+from packaging.version import Version
+
+from wheelyard import process, web
+from wheelyard.errors import PublishError
+from wheelyard.index.links import read_links
+from wheelyard.plan.environment import without_tokens
+from wheelyard.plan.packages import Place
+from wheelyard.release.destinations.base import Destination, Upload
+
+_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
+_OPEN_FOR = timedelta(days=14)
+_PROJECT_LIMIT = 10 * 2**30
+_PASSING = re.compile(r"HTTPError: (5\d\d|429)|ConnectionError|Timeout")
+
+
+@dataclass(frozen=True)
+class _Listed:
+    name: str
+    url: str
+    sha256: str | None
+    size: int = 0
+    uploaded: str | None = None
+
+    @property
+    def version(self) -> Version | None:
+        with suppress(InvalidWheelFilename, InvalidSdistFilename):
+            return (parse_wheel_filename if self.name.endswith(".whl") else parse_sdist_filename)(
+                self.name
+            )[1]
+        return None
+
+
+class PackageIndex(Destination):
+    def __init__(self, place: Place, version: Version, *, is_only_one: bool) -> None:
+        """With several, twine's own variable would send one's password to another."""
+        super().__init__(place, version)
+        self._usual_variables = ["TWINE_PASSWORD"] * is_only_one
+
+    def check_access(self) -> None:
+        can_be_trusted = (
+            not self.place.settings.url and "ACTIONS_ID_TOKEN_REQUEST_URL" in os.environ
+        )
+        if not self._password and not can_be_trusted:
+            variables = " or ".join([*self._usual_variables, self.token_variable])
+            raise PublishError(
+                f"There is no token for {self}.",
+                f"Set {variables}. For trusted publishing, give the workflow `id-token: write`.",
+            )
+
+    def held(self, projects: Collection[str]) -> dict[str, str]:
+        listed = (each for project in projects for each in self._listing(project))
+        return {
+            each.name: each.sha256 or web.served_sha256(each.url, self._auth(each.url)) or ""
+            for each in listed
+            if each.version == self.version
+        }
+
+    def check_room(self, uploads: Sequence[Upload]) -> None:
+        """Only PyPI's own form of the index gives times and sizes."""
+        for project in sorted({each.project for each in uploads}):
+            listed = self._listing(project)
+            times = [
+                datetime.fromisoformat(each.uploaded)
+                for each in listed
+                if each.uploaded and each.version == self.version
+            ]
+            if times and datetime.now(UTC) - min(times).astimezone(UTC) > _OPEN_FOR:
+                raise PublishError(
+                    f"{project} {self.version} is over 14 days old, so {self} takes no more files "
+                    "for it.",
+                    "Run `invoke bump post`.",
+                )
+            used = sum(each.size for each in listed)
+            new = sum(each.path.stat().st_size for each in uploads if each.project == project)
+            if used and used + new > _PROJECT_LIMIT and not self.place.settings.size_limit:
+                raise PublishError(
+                    f"{project} would have {used + new:,} bytes on {self}, which allows 10 GiB.",
+                    f"Ask for higher limits, and then set destinations.{self}.size-limit.",
+                )
+
+    def upload(self, upload: Upload) -> None:
+        command = [sys.executable, "-P", "-m", "twine", "--no-color", "upload", "--non-interactive"]
+        command += ["--disable-progress-bar", f"--repository-url={self._urls[0]}", str(upload.path)]
+        env = without_tokens(os.environ) | {"TWINE_USERNAME": self._username, "COLUMNS": "200"}
+        env |= {
+            name: value
+            for name, value in os.environ.items()
+            if re.match("ACTIONS_ID_|TWINE_CERT", name)
+        }
+        env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
+        env |= {"TWINE_PASSWORD": self._password} if self._password else {}
+
+        def attempt() -> None:
+            finished = process.attempt(command, env=env)
+            # Not twine's --skip-existing, which goes by the name alone.
+            if not finished.status or self.held([upload.project]).get(upload.name) == upload.sha256:
+                return
+            if _PASSING.search(finished.output):
+                raise web.TryAgainError(finished.tail.splitlines()[-1])
+            raise PublishError(f"{self} refused {upload.name}:\n{finished.tail}")
+
+        web.persistently(f"upload {upload.name} to {self}", attempt)
+
+    def served_sha256(self, upload: Upload) -> str | None:
+        def listed_url() -> str:
+            for each in self._listing(upload.project):
+                if each.name == upload.name:
+                    return each.url
+            raise web.TryAgainError("its index does not list it", 10)
+
+        url = web.persistently(f"find {upload.name} on {self}", listed_url)
+        return web.served_sha256(url, self._auth(url))
+
+    @cached_property
+    def _urls(self) -> tuple[str, str]:
+        """For uploads, and of the simple index."""
+        from twine.repository import TEST_WAREHOUSE, WAREHOUSE_WEB
+        from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
+
+        upload, site = (
+            (TEST_REPOSITORY, TEST_WAREHOUSE)
+            if self.place.name == "testpypi"
+            else (DEFAULT_REPOSITORY, WAREHOUSE_WEB)
+        )
+        return self.place.settings.url or upload, self.place.settings.index_url or f"{site}simple"
+
+    @property
+    def _password(self) -> str | None:
+        return self.token(*self._usual_variables)
+
+    @property
+    def _username(self) -> str:
+        usual = os.environ.get("TWINE_USERNAME") if self._usual_variables else None
+        return self.place.settings.username or usual or "__token__"
+
+    def _auth(self, url: str) -> tuple[str, str] | None:
+        """A private repository wants the password for reading too. No other host gets it."""
+        own = self.place.settings.url
+        is_own = own and urlsplit(url)[:2] == urlsplit(own)[:2]
+        return (self._username, self._password) if is_own and self._password else None
+
+    def _listing(self, project: str) -> list[_Listed]:
+        url = f"{self._urls[1].rstrip('/')}/{project}/"
+
+        def fetch() -> list[_Listed]:
+            # A private index may redirect to a public one for a project that it lacks.
+            response = web.client().get(
+                url, headers={"Accept": _ACCEPT}, auth=self._auth(url), follow_redirects=False
+            )
+            if response.status_code in (302, 303, 404):
+                return []
+            if "json" not in web.checked(response, f"read {url}").headers.get("content-type", ""):
+                return [
+                    _Listed(each.name, urljoin(url, each.url), each.sha256)
+                    for each in read_links(response.text)
+                ]
+            return [
+                _Listed(
+                    each["filename"],
+                    urljoin(url, each["url"]),
+                    each["hashes"].get("sha256"),
+                    each.get("size", 0),
+                    each.get("upload-time"),
+                )
+                for each in response.json()["files"]
+            ]
+
+        return web.persistently(f"read {url}", fetch)

@@ -1,0 +1,74 @@
+"""`invoke index` and `invoke yank`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from wheelyard.errors import CheckError, SettingsError
+from wheelyard.index.command import Request, index_wheels
+from wheelyard.index.manifest import Record
+from wheelyard.index.store import FolderIndex, Site
+from wheelyard.plan.matrix import Plan
+from wheelyard.plan.packages import plan_packages, plan_places
+from wheelyard.plan.settings import load_settings, parse_settings, read_toml
+from wheelyard.release.outlets import open_index
+from wheelyard.release.summary import records_of
+from wheelyard.release.versions import parse_version
+
+
+def index_folder(
+    root: Path,
+    wheels: Path,
+    out: Path,
+    base_url: str | None,
+    picked: Mapping[str, str | None],
+    default_target: str | None,
+    *,
+    verify: bool,
+) -> None:
+    """The project's settings are used if it has any."""
+    path = root / "pyproject.toml"
+    has_settings = path.is_file() and "wheelyard" in read_toml(path).get("tool", {})
+    settings = load_settings(root) if has_settings else parse_settings({})
+    packages = plan_packages(settings, plan_places(settings))
+    request = Request(
+        wheels=wheels,
+        base_url=base_url,
+        picked=[
+            kind + version.lower().removeprefix(kind) for kind, version in picked.items() if version
+        ],
+        default_target=default_target or settings.default_target,
+        pure_packages=[each.name for each in packages if each.name and each.is_pure],
+        verify=verify,
+    )
+    index_wheels(FolderIndex(out, Site(settings.index.url, settings.compatibility)), request)
+
+
+def yank(plan: Plan, text: str, reason: str | None, *, undo: bool, out: Path | None = None) -> None:
+    version, index = parse_version(text, "You asked for"), open_index(plan)
+    index = FolderIndex(out, index.site) if out else index
+    if not undo and not (reason or "").strip():
+        raise SettingsError(
+            "A yank needs a reason, which pip shows to its users.", 'Pass --reason "...".'
+        )
+
+    def change(records: list[Record]) -> list[Record]:
+        chosen = set(records_of(records, version))
+        if not chosen:
+            raise CheckError(f"{index} lists no file of {version}.")
+        mark = None if undo else reason
+        return [
+            msgspec.structs.replace(each, yanked=mark) if each in chosen else each
+            for each in records
+        ]
+
+    verb = "Restored" if undo else "Yanked"
+    print(
+        *index.update(change, f"{'Restore' if undo else 'Yank'} {version}"),
+        f"{verb} {version} in {index}.",
+        sep="\n",
+    )
+    for place in plan.places:
+        if place.kind == "pypi":
+            print(f"{place.name} has no call for this. Do the same on its own site.")

@@ -1,0 +1,46 @@
+"""Opens the destinations and the index that the settings describe."""
+
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelyard.index.store import FolderIndex, GitIndex, Site
+from wheelyard.plan.matrix import Plan
+from wheelyard.plan.packages import DEFAULT_FOLDER
+from wheelyard.release.destinations.base import Destination
+from wheelyard.release.destinations.folder import Folder
+from wheelyard.release.destinations.github import GitHub
+from wheelyard.release.destinations.pypi import PackageIndex
+
+
+def open_destinations(plan: Plan, version: Version) -> dict[str, Destination]:
+    """Those that some package uses, in a safe order: drafts first, and what is final last."""
+    used = [
+        each
+        for each in plan.places
+        if any(each.name in package.places for package in plan.packages)
+    ]
+    is_only_one = sum(place.kind == "pypi" for place in plan.places) == 1
+    opened: list[Destination] = [GitHub(each, version) for each in used if each.kind == "github"]
+    opened += [Folder(each, version, plan.root) for each in used if each.kind == "folder"]
+    opened += [
+        PackageIndex(each, version, is_only_one=is_only_one) for each in used if each.kind == "pypi"
+    ]
+    return {str(each): each for each in opened}
+
+
+def open_index(plan: Plan) -> FolderIndex | GitIndex:
+    settings = plan.settings.index
+    folder = next((place for place in plan.places if place.kind == "folder"), None)
+    is_beside_files = folder and not settings.git and not settings.path
+    url = settings.url or (folder.settings.url if folder and is_beside_files else None)
+    site = Site(url, plan.settings.compatibility)
+    if settings.git:
+        return GitIndex(plan.root, settings.git, settings.branch, settings.path or "", site)
+    return FolderIndex(
+        plan.root / (settings.path or (folder.folder if folder else DEFAULT_FOLDER)), site
+    )
+
+
+def index_root(index: FolderIndex | GitIndex) -> Path | None:
+    return index.root if isinstance(index, FolderIndex) else None

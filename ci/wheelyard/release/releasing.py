@@ -1,0 +1,203 @@
+"""`invoke release`: check everything, then publish in an order that can be resumed anywhere."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from wheelyard.builders.source import take_snapshot
+from wheelyard.errors import CheckError, PublishError, SettingsError
+from wheelyard.index.manifest import Record, with_records
+from wheelyard.index.store import Change, FolderIndex, GitIndex
+from wheelyard.plan.compatibility import listed
+from wheelyard.plan.matrix import Plan
+from wheelyard.release.changelog import find_changelog, section
+from wheelyard.release.destinations.base import Destination, Upload
+from wheelyard.release.listing import checks_of, make_records
+from wheelyard.release.making import build_missing
+from wheelyard.release.outlets import index_root, open_destinations, open_index
+from wheelyard.release.shipment import Shipment
+from wheelyard.release.state import Release
+from wheelyard.release.status import print_status
+from wheelyard.release.stock import Stock
+from wheelyard.release.summary import records_of, summary
+from wheelyard.testing.running import run_tests
+from wheelyard.toolchain.cache import Cache
+
+
+def run_release(
+    plan: Plan, only: str | None, elsewhere: Path | None, *, dry_run: bool, yes: bool
+) -> None:
+    release, cache = Release.inspect(plan, only, elsewhere), Cache.from_environment()
+    with cache.in_use(), cache.work_folder() as folder:
+        shipment = Shipment(plan, open_destinations(plan, release.version), folder)
+        run = _Run(release, shipment, open_index(plan), release.stock())
+        shipment.pack(run.stock)
+        print_status(release, run.stock, shipment)
+        run.preflight()
+        if dry_run:
+            print("The checks that need no build have passed. Nothing was changed.")
+            return
+        if not yes:
+            _confirm(release)
+        run.build(cache)
+        run.publish()
+        run.report()
+
+
+def _confirm(release: Release) -> None:
+    if not sys.stdin.isatty():
+        raise SettingsError(
+            "There is no terminal to ask on.", "Pass --yes to release without being asked."
+        )
+    print(f"Release {release.version}? [y/N] ", end="", flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CheckError("Nothing was released.")
+
+
+@dataclass
+class _Run:
+    release: Release
+    shipment: Shipment
+    index: FolderIndex | GitIndex
+    stock: Stock
+
+    @property
+    def _destinations(self) -> list[Destination]:
+        return list(self.shipment.destinations.values())
+
+    @property
+    def _records(self) -> list[Record]:
+        return make_records(self.shipment, self.release.reports(self.stock), index_root(self.index))
+
+    def preflight(self) -> None:
+        release, repository = self.release, self.release.repository
+        repository.require_clean(release.folders)
+        repository.require_forwards(release.version, release.commit)
+        if (pushed := repository.pushed_commit(release.version)) not in (None, release.commit):
+            raise CheckError(
+                f"On {repository.remote}, {release.tag} is on another commit, {pushed:.10}.",
+                "Run `git fetch --tags` to finish that release, or `invoke bump` for a new one.",
+            )
+        if not repository.tagged_commit(release.version):
+            repository.git("var", "GIT_COMMITTER_IDENT")  # an annotated tag needs it
+        release.check_routes()
+        release.check_files(self.stock)
+        for destination in self._destinations:
+            destination.check_access()
+        for host in filter(None, map(self.shipment.host, release.plan.packages)):
+            host.base_url(index_root(self.index))  # which fails if the index cannot link there
+        if isinstance(self.index, GitIndex):
+            self.index.check_access()
+        self._check_shipment()
+
+    def _check_shipment(self) -> None:
+        self.shipment.check_sizes()
+        self.shipment.audit()
+        for destination in self._destinations:
+            destination.check_room(self.shipment.pending(destination))
+        with_records(self.index.records(), self._records)
+
+    def build(self, cache: Cache) -> None:
+        """And test. Both use one copy of the commit, whatever happens to the checkout meanwhile."""
+        release, plan = self.release, self.release.plan
+        if not self.stock.missing and all(release.reports(self.stock).values()):
+            return
+        with take_snapshot(plan, cache, release.folders) as snapshot:
+            if snapshot.source != release.source:
+                raise CheckError("The checkout has just changed.", "Run the release again.")
+            if self.stock.missing:
+                build_missing(plan, snapshot, self.stock.missing)
+                self.stock = release.stock()
+                if self.stock.missing:
+                    raise CheckError(
+                        f"The build did not make {listed(self.stock.missing)} with the version "
+                        f"{release.version}."
+                        + "".join(f" It made {each.name}." for each in self.stock.stray),
+                        "Check the package's name in the settings, and where its build takes the "
+                        "version from.",
+                    )
+                self.shipment.pack(self.stock)
+                self._check_shipment()
+            for cell, report in release.reports(self.stock).items():
+                if (
+                    not report
+                    and run_tests(
+                        plan, cell, self.stock.wheels_for(cell), snapshot.project, release.source
+                    ).failure
+                ):
+                    raise CheckError(f"The tests failed for {cell}. Nothing was published.")
+
+    def publish(self) -> None:
+        release, records, before = self.release, self._records, self.index.records()
+        release.repository.tag(release.version, release.commit)
+        release.repository.push_tag(release.version)
+        # The index comes last, so a release that it lists in full has been verified.
+        is_verified = bool(records) and {each.sha256 for each in records} <= {
+            each.sha256 for each in before
+        }
+        for destination in self._destinations:
+            for upload in self.shipment.pending(destination):
+                print(f"Uploading {upload.name} to {destination}.", flush=True)
+                destination.upload(upload)
+                is_verified = False
+        notes = self._notes(with_records(before, records))
+        for destination in self._destinations:
+            uploads = self.shipment.uploads(destination)
+            destination.publish(notes, [each.name for each in uploads])
+            for upload in () if is_verified else uploads:
+                _verify(destination, upload)
+        if records:
+            self._list(partial(with_records, new=records))
+
+    def _list(self, change: Change) -> None:
+        for note in self.index.update(change, f"Release {self.release.version}"):
+            print(note)
+        if not self.index.is_current(change):
+            raise PublishError(
+                f"{self.index} lacks what was just written.", "Run the release again."
+            )
+
+    def _summary(self, records: list[Record], url: str | None) -> str:
+        tables = self.release.plan.settings.compatibility
+        return summary(records_of(records, self.release.version), url, tables, self._on_pypi())
+
+    def _on_pypi(self) -> Iterator[str]:
+        reports = self.release.reports(self.stock)
+        for parcel in self.shipment.parcels:
+            if parcel.destination.place.kind == "pypi" and parcel.file.is_wheel:
+                build = f" is the {parcel.slot.cell.target} build" if parcel.slot.cell else ""
+                checks = checks_of(self.stock.found[parcel.slot], reports)
+                yield f"On {parcel.destination}: `{parcel.file.name}`{build}. {checks}"
+
+    def _notes(self, records: list[Record]) -> str:
+        text, release = "", self.release
+        if changelog := find_changelog(release.plan):
+            path = f"{release.commit}:./{changelog.relative_to(release.plan.root).as_posix()}"
+            text = section(
+                os.fsencode(release.repository.git.ask("show", path) or "").decode(
+                    "utf-8-sig", "replace"
+                ),
+                release.version,
+            )
+        return f"{text}\n\n{self._summary(records, self.index.site.url)}".strip()
+
+    def report(self) -> None:
+        root = index_root(self.index)
+        url = self.index.site.url or (root.resolve().as_uri() if root else None)
+        text = f"## Released {self.release.version}\n\n{self._summary(self.index.records(), url)}\n"
+        print(f"\n{text}", end="")
+        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with Path(path).open("a", encoding="utf-8") as file:
+                file.write(text)
+
+
+def _verify(destination: Destination, upload: Upload) -> None:
+    if (served := destination.served_sha256(upload)) != upload.sha256:
+        raise PublishError(
+            f"{destination} {'serves other bytes as' if served else 'does not serve'} "
+            f"{upload.name}.",
+            "The index has not been changed. Run the release again once that is mended.",
+        )

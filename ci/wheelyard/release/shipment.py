@@ -1,0 +1,152 @@
+"""Which file goes where, and whether each destination would take it."""
+
+import graphlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelyard.audit.auditing import Audit, audit_wheel
+from wheelyard.audit.expectations import Expectations
+from wheelyard.errors import CheckError, PublishError
+from wheelyard.files import sha256_of
+from wheelyard.plan.compatibility import listed
+from wheelyard.plan.matrix import Plan
+from wheelyard.plan.packages import Package
+from wheelyard.release.destinations.base import Destination, Upload
+from wheelyard.release.stock import Slot, Stock
+from wheelyard.wheel.artifact import Artifact, copy_unlabelled
+
+
+@dataclass(frozen=True)
+class Parcel:
+    destination: Destination
+    file: Artifact
+    slot: Slot
+    is_indexed: bool
+    uploads: tuple[Upload, ...]
+    """The file, after its metadata where an index links to it."""
+
+
+@dataclass
+class Shipment:
+    """`folder` is for the files that are made on the way."""
+
+    plan: Plan
+    destinations: Mapping[str, Destination]
+    folder: Path
+    parcels: list[Parcel] = field(default_factory=list)
+    audits: dict[Path, Audit] = field(default_factory=dict)
+
+    def pack(self, stock: Stock) -> None:
+        self.parcels = []
+        files = stock.files
+        for file in _in_dependency_order(list(files)):
+            places = [self.destinations[name] for name in files[file].package.places]
+            host = self.host(files[file].package)
+            for destination in places:
+                self.parcels += self._parcels(destination, file, files[file], destination is host)
+        names: dict[tuple[Destination, str], Parcel] = {}
+        for parcel in self.parcels:
+            if (
+                other := names.setdefault((parcel.destination, parcel.file.name), parcel)
+            ) is not parcel:
+                raise CheckError(
+                    f"Without their labels, {other.slot} and {parcel.slot} would both be "
+                    f"{parcel.file.name} on {parcel.destination}.",
+                    "Give the default target one version of torch.",
+                )
+
+    def host(self, package: Package) -> Destination | None:
+        """The one that the index links to."""
+        places = (self.destinations[name] for name in package.places)
+        return next((each for each in places if each.place.kind != "pypi"), None)
+
+    def _parcels(
+        self, destination: Destination, file: Artifact, slot: Slot, is_host: bool
+    ) -> Iterator[Parcel]:
+        if destination.place.kind == "pypi" and slot.cell and file.is_wheel:
+            if slot.cell.target != self.plan.default_target:
+                return
+            (self.folder / file.name).mkdir(exist_ok=True)
+            file = copy_unlabelled(file, self.folder / file.name)
+        uploads = [Upload(file.path, file.project, file.sha256)]
+        if is_indexed := is_host and file.is_wheel:
+            metadata = self.folder / f"{file.name}.metadata"
+            metadata.write_bytes(file.metadata)
+            uploads.insert(0, Upload(metadata, file.project, sha256_of(metadata)))
+        yield Parcel(destination, file, slot, is_indexed, tuple(uploads))
+
+    def check_sizes(self) -> None:
+        for parcel in self.parcels:
+            size, limit = parcel.file.path.stat().st_size, parcel.destination.place.size_limit
+            if limit and size > limit:
+                raise CheckError(
+                    f"{parcel.file.name} has {size:,} bytes, and {parcel.destination} takes "
+                    f"{limit:,} at most.",
+                    "`wheelyard audit` shows its size by file and by architecture.",
+                )
+
+    def audit(self) -> None:
+        """Each wheel's final bytes, once."""
+        tables = self.plan.settings.compatibility
+        for parcel in sorted(self.parcels, key=lambda each: each.destination.place.kind != "pypi"):
+            file, cell, place = parcel.file, parcel.slot.cell, parcel.destination.place
+            if not file.is_wheel and place.kind == "pypi" and file.version.local:
+                raise CheckError(
+                    f"{place.name} refuses the label of {file.name}.",
+                    "Keep the build from adding one.",
+                )
+            if file.is_wheel and file.path not in self.audits:
+                wanted = (
+                    Expectations.of_cell(cell, tables)
+                    if cell
+                    else Expectations.of_settings(self.plan.settings, tables)
+                )
+                limits = {"pypi": place.size_limit or 0} if place.kind == "pypi" else {}
+                self.audits[file.path] = audit_wheel(
+                    file.path, replace(wanted, destinations=limits)
+                )
+                self.audits[file.path].passed_wheel()
+
+    def uploads(self, destination: Destination) -> list[Upload]:
+        return [
+            each
+            for parcel in self.parcels
+            if parcel.destination is destination
+            for each in parcel.uploads
+        ]
+
+    def pending(self, destination: Destination) -> list[Upload]:
+        """What it lacks. A name that it has published with other bytes is an error."""
+        uploads = self.uploads(destination)
+        held = destination.held({each.project for each in uploads})
+        pending = [each for each in uploads if held.get(each.name) != each.sha256]
+        if (
+            taken := [each.name for each in pending if each.name in held]
+        ) and not destination.is_draft():
+            raise PublishError(
+                f"{destination} has published other bytes as {listed(taken)}.",
+                "Published files never change. Put back the files that were released, or run "
+                "`invoke bump`.",
+            )
+        return pending
+
+
+def _in_dependency_order(files: list[Artifact]) -> list[Artifact]:
+    """Of each package, the wheels come first: with only its sdist, pip would start compiling."""
+    projects = sorted({file.project for file in files})
+    needs: dict[str, list[str]] = {project: [] for project in projects}
+    for file in files:
+        named = (
+            canonicalize_name(each.name)
+            for each in file.requirements
+            if "extra" not in str(each.marker)
+        )
+        needs[file.project] += sorted({*named} & {*projects} - {file.project})
+    try:
+        order = list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        raise CheckError(f"The packages require each other: {' → '.join(error.args[1])}.") from None
+    return sorted(files, key=lambda file: (order.index(file.project), not file.is_wheel, file.name))

@@ -1,0 +1,139 @@
+"""A release as it stands: its version and commit, and the files and reports that are there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from packaging.version import Version
+
+from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.index.hosting import tag_of
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.compatibility import listed
+from wheelyard.plan.matrix import DIST, Plan
+from wheelyard.plan.settings import words
+from wheelyard.plan.targets import Target
+from wheelyard.release.repository import Repository
+from wheelyard.release.stock import Stock, read_files, take_stock
+from wheelyard.testing.report import Report, passing_report, read_reports
+
+
+@dataclass(frozen=True)
+class Release:
+    plan: Plan
+    repository: Repository
+    version: Version
+    commit: str
+    source: str
+    """That commit's tree."""
+    cells: Sequence[Cell]
+    elsewhere: Path | None
+    """The folder of wheels that other machines built."""
+
+    @classmethod
+    def inspect(cls, plan: Plan, only: str | None, elsewhere: Path | None) -> Self:
+        repository = Repository(plan)
+        version = repository.version()
+        # Once there is a tag, the release is of that commit, wherever the branch has gone since.
+        commit = repository.tagged_commit(version) or repository.git("rev-parse", "HEAD")
+        source = repository.git("rev-parse", f"{commit}^{{tree}}")
+        if elsewhere and not elsewhere.is_dir():
+            raise SettingsError(f"{elsewhere} is not a folder.")
+        return cls(plan, repository, version, commit, source, _chosen(plan, only), elsewhere)
+
+    @property
+    def tag(self) -> str:
+        return tag_of(self.version)
+
+    @property
+    def folders(self) -> list[Path]:
+        return [self.plan.root / DIST, *filter(None, [self.elsewhere])]
+
+    def stock(self) -> Stock:
+        given = read_files(self.elsewhere, deep=True) if self.elsewhere else []
+        own = [each for each in read_files(self.plan.root / DIST) if each not in given]
+        if self.elsewhere:  # dist/ adds only what is built here in any case
+            own = [each for each in own if each.source == self.source and not each.version.local]
+        return take_stock(
+            self.plan, self.cells, [*given, *own], self.version, self.source, vouched_for=given
+        )
+
+    def reports(self, stock: Stock) -> dict[Cell, Report | None]:
+        """For each cell that needs one. Where nothing can be installed, only a command does."""
+        found = read_reports(self.folders)
+        return {
+            cell: passing_report(found, cell, stock.wheels_for(cell), self.source)
+            for cell in self.cells
+            if not cell.obstacle or cell.options.test_command
+        }
+
+    def check_files(self, stock: Stock) -> None:
+        """That what is missing can be made here, and that nothing is there by mistake."""
+        if stock.stray:
+            raise CheckError(
+                f"These are no files of {self.version}'s plan: "
+                f"{listed(each.path for each in stock.stray)}.",
+                "Remove them, or correct the settings. `invoke plan` lists what is expected.",
+            )
+        if self.elsewhere and stock.stale:
+            raise CheckError(
+                f"These were not built from {self.commit[:10]}: "
+                f"{listed(each.path for each in stock.stale)}.",
+                "Build them again from that commit, with no changes in the working tree.",
+            )
+        lacking = [
+            slot
+            for slot in stock.missing
+            if slot.cell and (slot.cell.obstacle or (self.elsewhere and not slot.is_sdist))
+        ]
+        if lacking:
+            raise CheckError(
+                f"{self.folders[-1]} lacks {listed(lacking)}, which will not be built here.",
+                "Add what is missing, or leave its target out with --only.",
+            )
+        untested = [cell for cell, report in self.reports(stock).items() if not report]
+        if impossible := [cell for cell in untested if cell.obstacle]:
+            raise CheckError(
+                f"There is no passing test report for {listed(impossible)}, which cannot be tested "
+                "here.",
+                'Add the reports, or set test-command = "" for that target.',
+            )
+        if (stock.missing or untested) and self.repository.git.resolve(
+            "HEAD^{tree}"
+        ) != self.source:
+            raise CheckError(
+                f"{self.tag} is on {self.commit[:10]}, which is not what is checked out.",
+                "For a new release, run `invoke bump`. To finish that one, run `git switch "
+                f"--detach {self.tag}`.",
+            )
+
+    def check_routes(self) -> None:
+        """That every planned wheel has somewhere to go."""
+        kinds = {place.name: place.kind for place in self.plan.places}
+        for package in self.plan.packages:
+            own = {kinds[name] for name in package.places}
+            if "pypi" in own and not package.is_pure and not self.plan.default_target:
+                raise SettingsError(
+                    f"PyPI takes the wheels of one target of {package}.",
+                    "Name it in default-target.",
+                )
+            homeless = {
+                str(cell.target) for cell in self.cells if cell.target != self.plan.default_target
+            }
+            if own == {"pypi"} and not package.is_pure and homeless:
+                raise SettingsError(
+                    f"PyPI takes only the default target, so {listed(sorted(homeless))} of "
+                    f"{package} would go nowhere.",
+                    "Add a github or folder destination, or pass --only.",
+                )
+
+
+def _chosen(plan: Plan, only: str | None) -> Sequence[Cell]:
+    known = {cell.target for cell in plan.cells}
+    targets = set(map(Target.parse, words([only]))) if only else known
+    for unknown in sorted(targets - known):
+        raise SettingsError(
+            f"{unknown} is not one of the targets.", nearest(str(unknown), map(str, known))
+        )
+    return [cell for cell in plan.cells if cell.target in targets]

@@ -1,0 +1,155 @@
+"""The files that a release needs, beside those that are there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelyard.errors import SettingsError
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.matrix import Plan
+from wheelyard.plan.packages import Package
+from wheelyard.plan.settings import read_toml
+from wheelyard.plan.versions import dotted
+from wheelyard.wheel.artifact import Artifact
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """One planned file. A wheel can fill the slots of several cells."""
+
+    package: Package
+    cell: Cell | None
+    """What it is built with; None for a pure package."""
+    is_sdist: bool = False
+
+    def __str__(self) -> str:
+        kind = (
+            "the sdist" if self.is_sdist else f"the {self.cell} wheel" if self.cell else "the wheel"
+        )
+        return f"{kind} of {self.package}" if self.package.name else kind
+
+    def takes(self, file: Artifact) -> bool:
+        if self.is_sdist or not file.is_wheel:
+            return self.is_sdist and not file.is_wheel
+        if self.cell:
+            return file.serves(self.cell)
+        return file.name.endswith("-none-any.whl") and not file.version.local
+
+
+def plan_slots(plan: Plan, cells: Sequence[Cell]) -> Iterator[Slot]:
+    on_pypi = {place.name for place in plan.places if place.kind == "pypi"}
+    for package in plan.packages:
+        if package.is_pure:
+            yield from (Slot(package, None), Slot(package, None, is_sdist=True))
+            continue
+        yield from (Slot(package, cell) for cell in cells)
+        default = [cell for cell in cells if cell.target == plan.default_target]
+        if default and on_pypi.intersection(package.places):
+            yield Slot(package, default[0], is_sdist=True)
+
+
+@dataclass
+class Stock:
+    found: dict[Slot, Artifact] = field(default_factory=dict)
+    missing: list[Slot] = field(default_factory=list)
+    stale: list[Artifact] = field(default_factory=list)
+    """Built here, but from another commit or version."""
+    stray: list[Artifact] = field(default_factory=list)
+
+    @property
+    def files(self) -> dict[Artifact, Slot]:
+        """Each with the first slot that it fills."""
+        return {file: slot for slot, file in reversed(self.found.items())}
+
+    def wheels_for(self, cell: Cell) -> list[Artifact]:
+        """All that a user of this cell could install."""
+        return [
+            file
+            for slot, file in self.found.items()
+            if file.is_wheel and (slot.cell == cell or (not slot.cell and _admits(file, cell)))
+        ]
+
+
+def _admits(wheel: Artifact, cell: Cell) -> bool:
+    try:
+        allowed = SpecifierSet(str(wheel.fields.get("Requires-Python", "")))
+    except InvalidSpecifier:
+        return True  # the audit reports it
+    return f"{dotted(cell.python.version)}.99" in allowed
+
+
+def read_files(folder: Path, *, deep: bool = False) -> list[Artifact]:
+    paths = (
+        path for suffix in (".whl", ".tar.gz") for path in folder.glob(f"{'**/' * deep}*{suffix}")
+    )
+    return [Artifact.read(path) for path in sorted(paths) if not path.name.startswith(".")]
+
+
+def package_of(plan: Plan, file: Artifact) -> Package | None:
+    """A main package with only a setup.py may have any name."""
+    main, *companions = plan.packages
+    stated = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name", file.project)
+    is_main = canonicalize_name(str(stated)) == file.project
+    return next(
+        (each for each in companions if each.name == file.project), main if is_main else None
+    )
+
+
+def take_stock(
+    plan: Plan,
+    cells: Sequence[Cell],
+    files: Sequence[Artifact],
+    version: Version,
+    source: str | None,
+    *,
+    vouched_for: Sequence[Artifact] = (),
+) -> Stock:
+    """A file that does not say what it was built from counts only if the user vouches for it."""
+    stock, fresh = Stock(), []
+    every_slot = list(plan_slots(plan, plan.cells))
+    packages = {file: package_of(plan, file) for file in files}
+    for file in files:
+        slots = [slot for slot in every_slot if slot.package == packages[file] and slot.takes(file)]
+        is_current = Version(file.version.public) == version
+        if file.is_stamped and (file.source != source or not source):
+            stock.stale.append(file)
+        elif not slots or not is_current:
+            stock.stray.append(file)
+        elif (
+            file.is_stamped
+            or file in vouched_for
+            or all(each.cell and each.cell.obstacle for each in slots)
+        ):
+            fresh.append(file)
+        else:
+            stock.stale.append(file)
+    _refuse_ambiguity(
+        [file for file in fresh if not (packages[file] or plan.packages[0]).name], fresh
+    )
+    for slot in plan_slots(plan, cells):
+        fitting = [file for file in fresh if packages[file] == slot.package and slot.takes(file)]
+        if fitting:
+            # An installer prefers a wheel for its very Python to an abi3 one.
+            stock.found[slot] = min(fitting, key=lambda file: ("-abi3-" in file.name, file.name))
+        else:
+            stock.missing.append(slot)
+    return stock
+
+
+def _refuse_ambiguity(of_main: Sequence[Artifact], files: Sequence[Artifact]) -> None:
+    if len(names := sorted({file.project for file in of_main})) > 1:
+        raise SettingsError(
+            f"There are files of {' and '.join(names)}, and only one can be the main package.",
+            "Remove the stray ones, or list their package under [tool.wheelyard.packages].",
+        )
+    first: dict[str, Artifact] = {}
+    for file in files:
+        other = first.setdefault(file.name, file)
+        if other is not file and other.sha256 != file.sha256:
+            raise SettingsError(
+                f"{other.path} and {file.path} differ, but have one name.", "Remove one."
+            )

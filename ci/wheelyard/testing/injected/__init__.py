@@ -1,0 +1,1 @@
+"""Runs in a cell's own Python, from 3.8 on."""

@@ -1,0 +1,196 @@
+"""One cell's test: a new environment, the wheels from an index, and the project's command."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+
+from wheelyard import process
+from wheelyard.errors import SettingsError, WheelyardError
+from wheelyard.files import write_whole
+from wheelyard.git import environ_outside_git
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.environment import without_tokens
+from wheelyard.plan.matrix import DIST, LOGS, Plan
+from wheelyard.testing.report import Report, report_path
+from wheelyard.testing.server import index_of
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.environment import Uv
+from wheelyard.toolchain.lockfile import Lock
+from wheelyard.toolchain.python import python_prefix
+from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.metadata import installed_path
+from wheelyard.wheel.stream import open_archive
+
+_INJECTED = Path(__file__).with_name("injected")
+_ABOUT_A_GPU = re.compile(r"gpu|cuda|nvidia|rocm|\bhip\b|musa", re.IGNORECASE)
+_IMPORTABLE = re.compile(r"([A-Za-z_]\w*)(/__init__\.py|\.py|(\.[\w-]+)?\.(so|pyd))")
+_NOT_INHERITED = re.compile(r"PYTHON\w*|PYTEST_\w*|VIRTUAL_ENV|CONDA_\w*")
+
+
+def run_tests(
+    plan: Plan, cell: Cell, wheels: Sequence[Artifact], project: Path, source: str | None
+) -> Report:
+    """The tests come from `project`, a copy of the tree `source`. A failure is in the report."""
+    path, log_path = report_path(plan.root / DIST, cell), plan.root / LOGS / f"test-{cell}.log"
+    path.unlink(missing_ok=True)
+    log_path.parent.mkdir(parents=True, exist_ok=True)
+    cache, facts = Cache.from_environment(), {}
+    with cache.in_use(), cache.work_folder() as folder, log_path.open("w", encoding="utf-8") as log:
+        trial = _Trial(cell, folder, log)
+        trial.copy_tests(project)
+        try:
+            print(f"{cell}: installing and testing; the log is {log_path}", flush=True)
+            trial.install(cache, Lock.load(plan.root), wheels)
+            facts = trial.import_packages(wheels)
+            facts |= trial.run_command(facts["gpu"])
+        except WheelyardError as error:
+            facts["failure"] = str(error)
+    hashes = {each.name: each.sha256 for each in wheels}
+    report = Report(
+        cell=str(cell),
+        wheels=hashes,
+        source=source,
+        command=cell.options.test_command or None,
+        **facts,
+    )
+    write_whole(path, msgspec.json.format(msgspec.json.encode(report)))
+    print(f"{cell}: {report}", file=sys.stderr if report.failure else sys.stdout, flush=True)
+    return report
+
+
+@dataclass(frozen=True)
+class _Trial:
+    cell: Cell
+    folder: Path
+    log: TextIO
+
+    @property
+    def _cwd(self) -> Path:
+        return self.folder / "run"
+
+    @property
+    def _python(self) -> Path:
+        return self.folder / "venv/bin/python"
+
+    def copy_tests(self, project: Path) -> None:
+        """Not the whole source, whose packages would hide the installed ones."""
+        self._cwd.mkdir()
+        named = self.cell.options.test_sources
+        for name in named or filter(lambda each: (project / each).exists(), ("tests", "test")):
+            source, copy = project / name, self._cwd / name
+            if not source.exists() or not copy.resolve().is_relative_to(self._cwd):
+                raise SettingsError(
+                    f"test-sources names {name!r}, which the project does not have."
+                )
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, copy, dirs_exist_ok=True)
+            else:
+                shutil.copy(source, copy)
+
+    def install(self, cache: Cache, lock: Lock, wheels: Sequence[Artifact]) -> None:
+        uv, cell = Uv.for_cell(cache, self.cell, self.log), self.cell
+        python = python_prefix(cache, lock, cell).path / "bin/python"
+        uv.run(
+            ["venv", "--no-project", f"--python={python}", self.folder / "venv"],
+            "create an environment",
+        )
+        install = ["pip", "install", f"--python={self._python}"]
+        pins = [f"{each.project}=={each.version}" for each in wheels]
+        with index_of(wheels, self.folder / "index") as url:
+            # Uncached: each build would leave another copy under the same name.
+            own = [
+                "--no-deps",
+                "--no-cache",
+                "--no-config",
+                f"--index={url}",
+                f"--default-index={url}",
+            ]
+            Uv(cache, log=self.log).run([*install, *own, *pins], "install the wheels")
+        wanted = [
+            *pins,
+            *cell.options.test_requires,
+            *([cell.torch.requirement] if cell.torch else []),
+        ]
+        uv.run([*install, "--", *wanted], "install what the wheels and their tests require")
+
+    def import_packages(self, wheels: Sequence[Artifact]) -> dict[str, Any]:
+        names = sorted({name for each in wheels for name in _top_level(each)})
+        result = self.folder / "imported.json"
+        command: process.Command = [
+            self._python,
+            "-I",
+            _INJECTED / "import_packages.py",
+            result,
+            str(self.cell.torch or ""),
+            *names,
+        ]
+        process.run(
+            command, f"import {', '.join(names)}", cwd=self._cwd, env=self._env, log=self.log
+        )
+        return dict(json.loads(result.read_bytes()))
+
+    def run_command(self, gpu: str | None) -> dict[str, Any]:
+        options, outcomes = self.cell.options, self.folder / "outcomes.jsonl"
+        if not options.test_command:
+            return {}
+        (self.folder / "plugin").mkdir()
+        shutil.copy(_INJECTED / "wheelyard_outcomes.py", self.folder / "plugin")
+        # Otherwise pytest would look above the cache, which may lie in a checkout, for settings.
+        (self.folder / "pytest.ini").touch()
+        env = self._env | {
+            "PYTHONPATH": str(self.folder / "plugin"),
+            "PYTEST_PLUGINS": "wheelyard_outcomes",
+            "WHEELYARD_OUTCOMES": str(outcomes),
+        }
+        finished = process.attempt(
+            ["sh", "-c", options.test_command], cwd=self._cwd, env=env, log=self.log
+        )
+        facts = _counts(outcomes, has_gpu=bool(gpu)) if outcomes.exists() else {}
+        lacked_gpu = facts.get("skipped_for_gpu") or (self.cell.torch and not gpu)
+        if finished.status:
+            return facts | {"failure": f"The test command failed:\n{finished.tail}"}
+        if options.test_needs_gpu and self.cell.target.kind != "cpu" and lacked_gpu:
+            skipped = facts.get("skipped_for_gpu", 0)
+            return facts | {
+                "failure": f"test-needs-gpu is set, but there is no GPU; {skipped} skipped."
+            }
+        return dict(facts)
+
+    @property
+    def _env(self) -> dict[str, str]:
+        inherited = without_tokens(environ_outside_git())
+        env = {
+            name: value for name, value in inherited.items() if not _NOT_INHERITED.fullmatch(name)
+        }
+        path = os.pathsep.join([str(self._python.parent), *os.get_exec_path(env)])
+        env |= {"PATH": path, "VIRTUAL_ENV": str(self.folder / "venv"), "PYTHONNOUSERSITE": "1"}
+        # PyPI's torch stands in for a CPU build.
+        return env | ({"CUDA_VISIBLE_DEVICES": ""} if self.cell.target.kind == "cpu" else {})
+
+
+def _top_level(wheel: Artifact) -> Iterator[str]:
+    with open_archive(wheel.path) as archive:
+        for member in archive.members:
+            path = installed_path(member.name) or ""
+            if (found := _IMPORTABLE.fullmatch(path)) and not re.fullmatch(r"lib\w+\.so", path):
+                yield found[1]
+
+
+def _counts(outcomes: Path, *, has_gpu: bool) -> dict[str, int]:
+    rows = [json.loads(line) for line in outcomes.read_text("utf-8").splitlines()]
+    reasons = [reason for _, outcome, reason in rows if outcome == "skipped"]
+    for_gpu = 0 if has_gpu else sum(bool(_ABOUT_A_GPU.search(reason)) for reason in reasons)
+    return {
+        "passed": sum(outcome == "passed" for _, outcome, _ in rows),
+        "skipped": len(reasons) - for_gpu,
+        "skipped_for_gpu": for_gpu,
+    }

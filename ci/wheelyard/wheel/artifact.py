@@ -1,0 +1,145 @@
+"""A finished wheel or sdist on disk, and the source that it says it was built from."""
+
+import email
+import gzip
+import json
+import re
+import tarfile
+from dataclasses import dataclass
+from email.message import Message
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
+from packaging.version import Version
+
+from wheelyard.errors import CheckError
+from wheelyard.files import replacing, sha256_of
+from wheelyard.plan.cells import Cell
+from wheelyard.wheel.metadata import WheelName, relabelled, without_labels
+from wheelyard.wheel.rewriting import Content, contents, is_info, write_wheel
+from wheelyard.wheel.stream import open_archive
+
+STAMP = "wheelyard.json"
+_SOURCE = re.compile(r'\{"source": (?:null|"(\w+)")\}')
+_SDIST_TIME = 315532800
+
+
+def stamp(source: str | None) -> bytes:
+    """`source` is git's ID of the tree; None for a checkout with changes, or without git."""
+    return json.dumps({"source": source}).encode()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    project: str
+    version: Version
+    metadata: bytes
+    is_stamped: bool
+    source: str | None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            if path.suffix == ".whl":
+                name = WheelName.parse(path.name)
+                project, version, (metadata, stamped) = name.project, name.version, _of_wheel(path)
+            else:
+                (project, version), (metadata, stamped) = (
+                    parse_sdist_filename(path.name),
+                    _of_sdist(path),
+                )
+        except (CheckError, InvalidSdistFilename, tarfile.TarError, EOFError) as error:
+            raise CheckError(
+                f"{path} cannot be read. {error}", "Remove it, or build it again."
+            ) from None
+        found = _SOURCE.fullmatch(stamped)
+        return cls(path, project, version, metadata, bool(found), found[1] if found else None)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.path.suffix == ".whl"
+
+    @cached_property
+    def sha256(self) -> str:
+        return sha256_of(self.path)
+
+    @cached_property
+    def fields(self) -> Message:
+        return email.message_from_string(self.metadata.decode(errors="replace"))
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        try:
+            return [Requirement(str(each)) for each in self.fields.get_all("Requires-Dist", [])]
+        except InvalidRequirement as error:
+            raise CheckError(f"{self.name} has an invalid requirement: {error}") from None
+
+    def serves(self, cell: Cell) -> bool:
+        if not self.is_wheel or not cell.is_served_by(self.name):
+            return False
+        on_torch = [each for each in self.requirements if canonicalize_name(each.name) == "torch"]
+        allowed = without_labels(each.specifier for each in on_torch if not each.marker)
+        # A wheel for this minor version may ask for any of its patch releases.
+        is_bound = self.version.local != str(cell.target)
+        return not cell.torch or is_bound or str(cell.torch) in allowed
+
+
+def _of_wheel(path: Path) -> tuple[bytes, str]:
+    with open_archive(path) as archive:
+        info = {each.name.partition("/")[2]: each for each in archive.members if is_info(each.name)}
+        metadata, stamped = (
+            archive.read(info[name]) if name in info else b"" for name in ("METADATA", STAMP)
+        )
+        return metadata, stamped.decode(errors="replace")
+
+
+def _of_sdist(path: Path) -> tuple[bytes, str]:
+    with tarfile.open(path) as archive:
+        for member in archive:
+            if member.name.split("/")[1:] == ["PKG-INFO"] and (file := archive.extractfile(member)):
+                return file.read(), archive.pax_headers.get("comment", "")
+    raise CheckError("It has no PKG-INFO.")
+
+
+def copy_stamped(built: Path, folder: Path, source: str | None) -> Artifact:
+    """Also drops times and owners, so that building it again gives the same bytes."""
+    with replacing(folder / built.name) as draft:
+        (_stamp_wheel if built.suffix == ".whl" else _stamp_sdist)(built, draft, stamp(source))
+    return Artifact.read(folder / built.name)
+
+
+def _stamp_wheel(built: Path, path: Path, stamped: bytes) -> None:
+    with open_archive(built) as archive:
+        files: dict[str, Content] = {**contents(archive)}
+        info = next(filter(is_info, files)).partition("/")[0]
+        write_wheel(path, files | {f"{info}/{STAMP}": stamped})
+
+
+def _stamp_sdist(built: Path, path: Path, stamped: bytes) -> None:
+    comment = {"comment": stamped.decode()}  # where `git archive` keeps its commit
+    with (
+        tarfile.open(built) as old,
+        path.open("wb") as file,
+        gzip.GzipFile("", "wb", 6, file, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w", pax_headers=comment) as new,
+    ):
+        for member in old:
+            member.mtime, member.pax_headers = _SDIST_TIME, {}
+            member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+            member.mode = 0o755 if member.mode & 0o100 else 0o644
+            new.addfile(member, old.extractfile(member) if member.isreg() else None)
+
+
+def copy_unlabelled(wheel: Artifact, folder: Path) -> Artifact:
+    with open_archive(wheel.path) as archive:
+        name, files = relabelled(wheel.name, contents(archive), wheel.metadata, None)
+        write_wheel(folder / name, files)
+    return Artifact.read(folder / name)

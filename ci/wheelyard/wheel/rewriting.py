@@ -1,0 +1,107 @@
+"""Makes a wheel from the members of others, without compressing them again."""
+
+import csv
+import hashlib
+import io
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.wheel.directory import Member
+from wheelyard.wheel.metadata import read_record
+from wheelyard.wheel.stream import Archive, record_hash
+
+_TIMESTAMP = (1980, 1, 1, 0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A member of an open wheel."""
+
+    archive: Archive
+    member: Member
+    hash: str
+    """As that wheel's RECORD states it, so a wrong one stays wrong for the audit to find."""
+
+    def read(self) -> bytes:
+        return self.archive.read(self.member)
+
+
+Content = Packed | Path | bytes
+
+
+def contents(archive: Archive) -> dict[str, Packed]:
+    """All files but RECORD and its signatures."""
+    files = {each.name: each for each in archive.members if not each.is_folder}
+    records = [name for name in files if is_info(name) and name.split("/")[1].startswith("RECORD")]
+    rows = (read_record(archive.read(files[name])) for name in records if name.endswith("/RECORD"))
+    hashes = {path: hashed for each in rows for path, hashed, _ in each}
+    return {
+        name: Packed(archive, member, hashes.get(name, ""))
+        for name, member in files.items()
+        if name not in records
+    }
+
+
+def is_info(name: str) -> bool:
+    top, slash, _ = name.partition("/")
+    return bool(slash) and top.endswith(".dist-info")
+
+
+def write_wheel(path: Path, files: Mapping[str, Content]) -> None:
+    """With a new RECORD. Equal files give equal bytes."""
+    record = io.StringIO()
+    rows = csv.writer(record, lineterminator="\n")
+    # The metadata goes last, where installers that fetch ranges look for it.
+    names = sorted(files, key=lambda name: (is_info(name), name))
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in names:
+            content = files[name]
+            write = (
+                _copy(archive, name, content)
+                if isinstance(content, Packed)
+                else _compress(archive, name, content)
+            )
+            rows.writerow([name, *write])
+        name = f"{names[-1].partition('/')[0]}/RECORD"
+        rows.writerow([name, "", ""])
+        _compress(archive, name, record.getvalue().encode())
+
+
+def _header(name: str, mode: int) -> zipfile.ZipInfo:
+    header = zipfile.ZipInfo(name, _TIMESTAMP)
+    header.create_system = 3  # Unix, wherever this runs
+    header.external_attr = (0o100755 if mode & 0o100 else 0o100644) << 16
+    header.compress_type = zipfile.ZIP_DEFLATED
+    return header
+
+
+def _compress(archive: zipfile.ZipFile, name: str, content: Path | bytes) -> tuple[str, int]:
+    header, digest = (
+        _header(name, content.stat().st_mode if isinstance(content, Path) else 0),
+        hashlib.sha256(),
+    )
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source:
+        header.file_size = source.seek(0, io.SEEK_END)
+        source.seek(0)
+        with archive.open(header, "w") as packed:
+            while block := source.read(2**20):
+                digest.update(block)
+                packed.write(block)
+    return record_hash("sha256", digest.digest()), header.file_size
+
+
+def _copy(archive: zipfile.ZipFile, name: str, packed: Packed) -> tuple[str, int]:
+    """zipfile has no call for data that is already compressed, so this does what it would."""
+    member, file = packed.member, archive.fp
+    assert file
+    header = _header(name, member.mode)
+    header.compress_type, header.CRC = member.method, member.crc
+    header.file_size, header.compress_size = member.size, member.stored_size
+    header.header_offset = file.tell()
+    file.write(header.FileHeader())
+    file.writelines(packed.archive.stored(member))
+    archive.filelist.append(header)
+    archive.start_dir = file.tell()
+    return packed.hash, member.size
