@@ -46,8 +46,14 @@ def projects(session: nox.Session) -> None:
     session.run(sys.executable, "benchmarks/projects.py", *session.posargs)
 
 
-@nox.session(python=False, default=False)
+@nox.session(default=False)
 def bench(session: nox.Session) -> None:
     """Time wheelyard beside its peers: all benchmarks, or one such as `-- large_audit`"""
-    for name in session.posargs[:1] or ("large_audit", "five_pythons"):
-        session.run(sys.executable, f"benchmarks/{name}.py", *session.posargs[1:])
+    session.install("-e", "./ci[bench]")
+    for name in session.posargs[:1] or (
+        "large_audit",
+        "large_merge",
+        "large_index",
+        "five_pythons",
+    ):
+        session.run("python", f"benchmarks/{name}.py", *session.posargs[1:])

@@ -51,7 +51,7 @@ def plain_build(job: Job, out: Path) -> tuple[Cost, Path]:
         with measured() as cost:
             raw = backend.build(backend.workspace.path / "raw")
         out.mkdir(exist_ok=True)
-        return cost, finish_wheel(backend.workspace, raw, out, None).path
+        return cost, finish_wheel([backend.workspace], raw, out, None).path
 
 
 def main() -> None:

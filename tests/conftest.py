@@ -4,6 +4,8 @@ import pytest
 
 from projects import Project
 
+pytest_plugins = ["compiled"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_object_cache(tmp_path_factory):

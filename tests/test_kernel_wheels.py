@@ -5,20 +5,32 @@ import os
 import re
 import shutil
 import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
-from uv import find_uv_bin
 
 from projects import REPOSITORY, Project, cuobjdump_archs, dist_info_file, extracted, job_for, run
 from wheelyard import __version__
 from wheelyard.builders.source import stage
+from wheelyard.toolchain.environment import Uv
 
 WHEELS = {
     "cu121": (f"{__version__}+cu121torch2.4", "torch==2.4.*"),
     "cpu": (f"{__version__}+cpu", "torch>=2.10"),
+    "cu128": (f"{__version__}+cu128", "torch>=2.10"),
     "cu130": (f"{__version__}+cu130", "torch>=2.10"),
 }
+QEMU = "qemu-x86_64-static"
+COMPUTES = """
+import torch, wheelyard_kernels as kernels, wheelyard_kernels.reference as reference
+for dtype in (torch.float32, torch.float16, torch.bfloat16):
+    x, weight = torch.randn(5, 333).to(dtype), torch.randn(333).to(dtype)
+    expected = reference.rms_norm(x.double(), weight.double()).to(dtype)
+    torch.testing.assert_close(kernels.rms_norm(x, weight), expected)
+print(kernels.__cpu_variant__)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +63,10 @@ def test_the_wheel_is_what_its_name_says(checkout, wheels, target, tmp_path):
     plan = checkout.plan()
     job = job_for(plan, *plan.select(f"3.12-{target}"))
     libraries = sorted(extracted(wheels[target], tmp_path).rglob("*.so*"))
-    assert [path.name for path in libraries] == ["_cpu.abi3.so", "_cuda.abi3.so"][
-        : 1 + (target != "cpu")
-    ]
+    names = [f"_cpu.{level}.abi3.so" for level in ("avx2", "avx512", "baseline")]
+    assert [path.name for path in libraries] == names + ["_cuda.abi3.so"] * (target != "cpu")
     if target != "cpu":
-        assert cuobjdump_archs(job, libraries[1]) == {arch.sm for arch in job.cell.archs}
+        assert cuobjdump_archs(job, libraries[-1]) == {arch.sm for arch in job.cell.archs}
     headers = run(job.compilers.tool("objdump"), "-p", *libraries).stdout
     for family, newest in {"GLIBC": "2.28", "GLIBCXX": "3.4.24", "CXXABI": "1.3.11"}.items():
         assert max(map(Version, re.findall(rf"{family}_([\d.]+)", headers))) <= Version(newest)
@@ -70,6 +81,22 @@ def test_the_wheel_installs_beside_torch_and_computes(checkout, wheels, target):
     assert re.search(r"imported; \d\d+ tests passed", output)
 
 
+@contextmanager
+def beside_torch(checkout, target):
+    """A new environment's Python, in the cache so that torch is linked rather than copied."""
+    plan = checkout.plan()
+    job = job_for(plan, *plan.select(f"3.12-{target}"))
+    with job.cache.in_use(), job.cache.work_folder() as folder:
+        python, uv = folder / "venv/bin/python", Uv(job.cache)
+        uv.run(["venv", f"--python={job.python.path}/bin/python", folder / "venv"], "")
+
+        def uv_pip(verb, *arguments):
+            uv.run(["pip", verb, f"--python={python}", *arguments], verb)
+
+        uv_pip("install", job.cell.torch.requirement, "numpy")
+        yield python, uv_pip
+
+
 def test_a_clone_releases_a_channel_that_pip_and_uv_install_from(checkout, wheels):
     """Beside a later torch than it was built with, as the stable ABI promises."""
     output = checkout.command("invoke", "release", "--only", "cpu", "--yes").stdout
@@ -77,39 +104,48 @@ def test_a_clone_releases_a_channel_that_pip_and_uv_install_from(checkout, wheel
     assert checkout.git("describe") == f"v{__version__}\n"
     channel = (checkout.root / "releases/cpu").as_uri()
     assert f'"wheelyard=={__version__}" --extra-index-url {channel}/' in output
-    plan = checkout.plan()
-    job = job_for(plan, *plan.select("3.12-cu130"))
-    use = (
-        "import torch, wheelyard_kernels as k; print(k.rms_norm(*torch.ones(2, 1) * 3, 0.0).item())"
-    )
-    # In the cache, so that torch is linked rather than copied.
-    with job.cache.in_use(), job.cache.work_folder() as folder:
-        python = folder / "venv/bin/python"
-        uv = [find_uv_bin(), f"--cache-dir={job.cache.downloads}/uv"]
-        run(*uv, "venv", f"--python={job.python.path}/bin/python", folder / "venv", cwd=folder)
-        run(
-            *uv,
-            "pip",
-            "install",
-            f"--python={python}",
-            job.cell.torch.requirement,
-            "numpy",
-            cwd=folder,
-        )
-        for install in (
-            [*uv, "pip", "install", f"--python={python}", f"--index={channel}"],
-            [
-                sys.executable,
-                "-m",
-                "pip",
-                f"--python={python}",
-                "install",
-                f"--index-url={channel}",
-            ],
+    with beside_torch(checkout, "cu130") as (python, uv_pip):
+        uv_pip("install", f"--index={channel}", "wheelyard-kernels")
+        run(python, "-I", "-c", COMPUTES)
+        uv_pip("uninstall", "wheelyard-kernels")
+        pip = [sys.executable, "-m", "pip", f"--python={python}"]
+        run(*pip, "install", f"--index-url={channel}", "wheelyard-kernels")
+        run(python, "-I", "-c", COMPUTES)
+
+
+@pytest.fixture(scope="module")
+def merged(checkout, wheels):
+    checkout.command("nox", "-s", "merge")
+    (wheel,) = checkout.root.glob("dist/merged/*")
+    assert f"-{__version__}+cu128.cu130-" in wheel.name
+    return wheel
+
+
+@pytest.mark.parametrize(("target", "major"), [("cu128", 12), ("cu130", 13)])
+def test_one_wheel_loads_the_cuda_module_of_the_installed_torch(checkout, merged, target, major):
+    maps = "print(*{line.split('/')[-1] for line in open('/proc/self/maps')})"
+    with beside_torch(checkout, target) as (python, uv_pip):
+        uv_pip("install", merged)
+        loaded = run(python, "-I", "-c", f"{COMPUTES}\n{maps}").stdout.split()
+    assert sorted(name for name in loaded if re.match(r"_cuda\.|libcudart", name)) == [
+        f"_cuda.{target}.abi3.so",
+        f"libcudart.so.{major}",
+    ]
+    assert len([name for name in loaded if name.startswith("_cpu.")]) == 1
+
+
+@pytest.mark.skipif(not shutil.which(QEMU), reason=f"{QEMU} is not on PATH; .ci/run installs it")
+def test_one_wheel_computes_on_new_and_old_cpus(checkout, wheels):
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    native = "avx512" if "avx512bw" in flags else "avx2"
+    with beside_torch(checkout, "cu121") as (python, uv_pip):
+        uv_pip("install", wheels["cu121"])
+        for emulator, variant in (
+            ([], native),
+            ([QEMU, "-cpu", "Haswell"], "avx2"),
+            ([QEMU, "-cpu", "Nehalem"], "baseline"),
         ):
-            run(*install, "wheelyard-kernels", cwd=folder)
-            assert run(python, "-c", use, cwd=folder).stdout == "3.0\n"
-            run(*uv, "pip", "uninstall", f"--python={python}", "wheelyard-kernels", cwd=folder)
+            assert run(*emulator, python, "-I", "-c", COMPUTES).stdout.split()[-1] == variant
 
 
 def test_dev_rebuilds_only_what_changed(checkout):

@@ -146,9 +146,17 @@ def test_a_wrapper_as_host_compiler_does_not_wait_for_its_own_job(plan, monkeypa
         assert box.compile("timeout", "120", *NVCC, "-ccbin", "./wrap-g++").outcome == "compiled"
 
 
-@pytest.mark.parametrize("flag", ["-march=native", "--coverage", "-gsplit-dwarf"])
+@pytest.mark.parametrize("flag", ["-fstack-usage", "--coverage", "-gsplit-dwarf"])
 def test_flags_with_other_effects_are_never_cached(compile_anew, flag):
     assert [compile_anew({"a.cpp": "int v;"}, *GXX, flag)[0] for _ in "12"] == ["compiled"] * 2
+
+
+@pytest.mark.parametrize(
+    "command", [(*GXX, "-march=native"), (*NVCC, "-Xcompiler=-O2,-march=native")]
+)
+def test_march_native_never_reaches_an_object(compile_anew, command):
+    source = "#ifdef __SSE4_2__\n#error\n#endif"
+    assert compile_anew({"a.cpp": source, "k.cu": source}, *command, plain=True)[0] == "compiled"
 
 
 def test_the_switch_turns_the_cache_off(compile_anew):

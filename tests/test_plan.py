@@ -210,7 +210,12 @@ def test_this_repositorys_matrix():
 def test_every_setting_and_placeholder_is_documented():
     page = (REPOSITORY / "docs/settings.md").read_text()
     tables = (model.Settings, model.TargetSettings, model.TorchRow, model.CudaRow)
-    tables += (model.PackageSettings, model.DestinationSettings, model.IndexSettings)
+    tables += (
+        model.PackageSettings,
+        model.DestinationSettings,
+        model.IndexSettings,
+        model.MergeSettings,
+    )
     names = [name for table in tables for name in table.__struct_encode_fields__]
     names += [f"{{{name}}}" for name in PLACEHOLDERS]
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -43,7 +43,9 @@ def install_torch_2_6(project, tmp_path):
         """
         job = job_for(project.write({"pyproject.toml": settings}).plan())
         private = Uv.for_cell(replace(job.cache, root=tmp_path / "cache"), job.cell)
-        return cached_environment(private, job.python, "torch", [job.cell.torch.requirement]).torch
+        return cached_environment(
+            private, job.cell, job.python, "torch", [job.cell.torch.requirement]
+        ).torch
 
     return install
 
@@ -143,5 +145,5 @@ def test_a_password_in_the_index_stays_out_of_the_log_and_the_lock(project, tmp_
         patch.setenv("UV_OFFLINE", "1")
         uv = Uv.for_cell(Cache(tmp_path / "cache", tmp_path, 0), job.cell, log)
         with pytest.raises(Exception, match="Could not install torch") as raised:
-            cached_environment(uv, job.python, "torch", ["torch==2.4.1"])
+            cached_environment(uv, job.cell, job.python, "torch", ["torch==2.4.1"])
     assert "hunter2" not in str(raised.value) + (tmp_path / "log").read_text()

@@ -18,6 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     diff.add_argument("new", type=Path)
     diff.add_argument("--json", action="store_true", help="print JSON")
     diff.set_defaults(run=_diff)
+    merge = commands.add_parser("merge", help="make one wheel of several builds of a release")
+    merge.add_argument("wheels", type=Path, nargs="+", metavar="WHEEL")
+    merge.add_argument("-o", "--out", type=Path, required=True, metavar="DIR")
+    merge.set_defaults(run=_merge)
     cache = commands.add_parser("cache", help="show or prune the shared cache")
     cache.add_argument("action", choices=["show", "prune"], nargs="?", default="show")
     cache.add_argument("--to", metavar="SIZE", help="prune to this size, such as 10GB or 0")
@@ -73,6 +77,14 @@ def _diff(options: argparse.Namespace) -> None:
         print(json.dumps(diff, indent=2))
     else:
         print_diff(diff)
+
+
+def _merge(options: argparse.Namespace) -> None:
+    from wheelyard.audit.command import require_files
+    from wheelyard.variants.merge import merge_wheels
+
+    require_files(options.wheels)
+    print(merge_wheels(options.wheels, options.out))
 
 
 def _cache(options: argparse.Namespace) -> None:

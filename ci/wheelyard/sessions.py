@@ -22,6 +22,8 @@ def register() -> None:
             if re.fullmatch(r"(build|test)-3\.\d+t?-(cpu|(cu|rocm|musa)[\d.]+)", word):
                 plan.select(word)
     _add("build", "Build every cell that this machine can", partial(_build, plan, None))
+    if plan.merges:
+        _add("merge", "Merge the wheels in dist/ as the settings say", partial(_merge, plan))
     for name in plan.sessions:
         torches = ", ".join(str(cell.torch) for cell in plan.select(name) if cell.torch)
         beside = f"torch {torches}" if torches else "no torch"
@@ -37,6 +39,17 @@ def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words:
 
     parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")
     build_session(plan, name, plain=parser.parse_args(words).plain)
+    if plan.merges and not name:
+        from wheelyard.release.making import run_merge_session
+
+        run_merge_session(plan, if_complete=True)
+
+
+def _merge(plan: Plan, parser: argparse.ArgumentParser, words: list[str]) -> None:
+    from wheelyard.release.making import run_merge_session
+
+    parser.parse_args(words)
+    run_merge_session(plan)
 
 
 def _test(plan: Plan, name: str, parser: argparse.ArgumentParser, words: list[str]) -> None:

@@ -7,10 +7,12 @@ from typing import Any, NoReturn
 
 import torch
 
-__all__ = ["__version__", "rms_norm"]
+__all__ = ["__cpu_variant__", "__version__", "rms_norm"]
 __version__ = importlib.metadata.version("wheelyard-kernels")
 
-importlib.import_module("._cpu", __name__)
+_cpu = importlib.import_module("._cpu", __name__)
+# A wheel with several builds of the module names the chosen one; its last word is the CPU level.
+__cpu_variant__: str = getattr(_cpu, "__variant__", "baseline").rpartition("-")[2]
 if torch.version.cuda and importlib.util.find_spec("._cuda", __name__):
     importlib.import_module("._cuda", __name__)
 

@@ -17,6 +17,7 @@ from wheelyard.audit.rules.metadata import check_metadata
 from wheelyard.audit.rules.platform import check_platform
 from wheelyard.audit.rules.python import check_python
 from wheelyard.audit.rules.torch import check_torch
+from wheelyard.audit.rules.variants import check_variants, part_views
 from wheelyard.console import printable
 from wheelyard.errors import CheckError, DamagedError, LimitError
 from wheelyard.wheel.metadata import WheelName
@@ -44,10 +45,12 @@ class Audit:
         raise CheckError(problem, "\n".join(remedies))
 
 
-def audit_wheel(path: Path, wanted: Expectations, *, binaries: bool = True) -> Audit:
+def audit_wheel(
+    path: Path, wanted: Expectations, *, binaries: bool = True, gpu: bool = True
+) -> Audit:
     """Without `binaries`, they are read, but only the archive and the metadata are judged."""
     try:
-        wheel = read_wheel(path, WheelName.parse(path.name))
+        wheel = read_wheel(path, WheelName.parse(path.name), gpu=gpu)
     except CheckError as error:
         codes = {DamagedError: Code.ARCHIVE_DAMAGED, LimitError: Code.ARCHIVE_LIMIT}
         finding = Finding(codes.get(type(error), Code.NAME_INVALID), path.name, str(error))
@@ -55,15 +58,20 @@ def audit_wheel(path: Path, wanted: Expectations, *, binaries: bool = True) -> A
     declared = Declared(wheel)
     findings = [*check_archive(wheel), *check_metadata(wheel, declared)]
     if binaries:
+        views = part_views(wheel, declared, wanted)
         findings += [
             *check_platform(wheel),
             *check_python(wheel),
-            *check_libraries(wheel, declared, wanted),
-            *check_torch(wheel, declared, wanted),
-            *check_gpu(wheel, wanted),
+            *check_variants(wheel, declared, views),
         ]
+        for part, own, expected in views:
+            findings += [
+                *check_libraries(part, own, expected),
+                *check_torch(part, own, expected),
+                *check_gpu(part, expected),
+            ]
     findings += check_destinations(wheel, declared, wanted)
-    return Audit(path, wanted, wheel, list(_waived(findings, wanted)))
+    return Audit(path, wanted, wheel, list(_waived(dict.fromkeys(findings), wanted)))
 
 
 def _waived(findings: Iterable[Finding], wanted: Expectations) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelyard.audit.auditing import Audit, audit_wheel
-from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.expectations import Expectations, expectations_for
 from wheelyard.audit.summary import summarize
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.plan.archs import parse_arch
@@ -60,7 +60,7 @@ def _audit(path: Path, choices: Choices) -> Audit:
         return audit_wheel(path, Expectations())  # which reports it
     wanted = _from_project(choices.project, name) if choices.project else Expectations()
     if archs:
-        wanted = replace(wanted, archs=archs, machine_code=False)
+        wanted = replace(wanted, archs=archs, machine_code=False, of_parts={})
     if choices.torch:
         from wheelyard.audit.torch_release import torch_for
 
@@ -69,6 +69,10 @@ def _audit(path: Path, choices: Choices) -> Audit:
     wanted = replace(
         wanted,
         static_cudart=wanted.static_cudart or choices.static_cudart,
+        of_parts={
+            label: replace(each, static_cudart=each.static_cudart or choices.static_cudart)
+            for label, each in wanted.of_parts.items()
+        },
         destinations={each: SIZE_LIMITS[each] for each in choices.destinations},
     )
     return audit_wheel(path, wanted)
@@ -80,8 +84,4 @@ def _from_project(root: Path, name: WheelName) -> Expectations:
     own_name = canonicalize_name(str(tables.get("project", {}).get("name", name.project)))
     if "wheelyard" not in tables.get("tool", {}) or own_name != name.project:
         return Expectations()
-    plan = load_plan(root)
-    for cell in plan.cells:
-        if name.label in cell.labels:
-            return Expectations.of_cell(cell, plan.settings.compatibility)
-    return Expectations.of_settings(plan.settings, plan.settings.compatibility)
+    return expectations_for(load_plan(root), name.version.local)

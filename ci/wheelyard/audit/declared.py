@@ -22,6 +22,8 @@ _TORCH_MINORS = [(major, minor) for major in (1, 2, 3) for minor in range(40)]
 @dataclass(frozen=True)
 class Declared:
     wheel: Wheel
+    torch_of_part: SpecifierSet | None = None
+    """For one build within a merged wheel, which is narrower than the whole."""
 
     @cached_property
     def fields(self) -> RawMetadata:
@@ -70,21 +72,30 @@ class Declared:
     @cached_property
     def torch(self) -> SpecifierSet | None:
         """None if installing the wheel does not install torch."""
+        if self.torch_of_part is not None:
+            return self.torch_of_part
         own = [each for each in self.installed_with if canonicalize_name(each.name) == "torch"]
         return without_labels(each.specifier for each in own) if own else None
 
-    @cached_property
+    @property
+    def torch_text(self) -> str:
+        return "no torch" if self.torch is None else f"torch{self.torch}"
+
+    @property
     def torch_minors(self) -> list[Numbers]:
-        """Those that the requirement lets in, whether or not they exist yet."""
-        allowed = self.torch or SpecifierSet()
-        versions = [Version(dotted((*minor, patch))) for minor in _TORCH_MINORS for patch in (0, 9)]
-        for each in allowed:
-            with suppress(ValueError):
-                named = Version(each.version.removesuffix(".*"))
-                versions += [named, Version(f"{named.major}.{named.minor}.{named.micro + 1}")]
-        with suppress(ValueError):  # a number too long for Python
-            return sorted({(each.major, each.minor) for each in allowed.filter(versions, True)})
-        return []
+        return allowed_minors(self.torch or SpecifierSet())
+
+
+def allowed_minors(allowed: SpecifierSet) -> list[Numbers]:
+    """The versions of torch that it lets in, whether or not they exist yet."""
+    versions = [Version(dotted((*minor, patch))) for minor in _TORCH_MINORS for patch in (0, 9)]
+    for each in allowed:
+        with suppress(ValueError):
+            named = Version(each.version.removesuffix(".*"))
+            versions += [named, Version(f"{named.major}.{named.minor}.{named.micro + 1}")]
+    with suppress(ValueError):  # a number too long for Python
+        return sorted({(each.major, each.minor) for each in allowed.filter(versions, True)})
+    return []
 
 
 def platform_machine(platform: str) -> str | None:

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Self
 
-from wheelyard.audit.facts.model import Binary
+from wheelyard.audit.facts.model import Binary, cuda_majors
 from wheelyard.audit.findings import NOTHING_WAS_CHECKED, Code
 from wheelyard.errors import SettingsError, nearest
 from wheelyard.plan.archs import GpuArch, parse_arch
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.matrix import Plan
 from wheelyard.plan.model import Compatibility, OnlyFor, Options, Waiver
 from wheelyard.plan.settings import parse_settings, words
+from wheelyard.plan.targets import split_label
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class TorchFacts:
     version: str
     libraries: Mapping[str, Binary]
     """Its own, by file name."""
+
+    @property
+    def cuda_majors(self) -> set[int]:
+        return cuda_majors(self.libraries.values())
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Expectations:
     only_for: Sequence[OnlyFor] = ()
     destinations: Mapping[str, int] = field(default_factory=dict)
     """Where it will be published, with the largest file that each takes."""
+    of_parts: Mapping[str, "Expectations"] = field(default_factory=dict)
+    """For the builds within a merged wheel, by their labels."""
     tables: Compatibility = field(default_factory=lambda: parse_settings({}).compatibility)
 
     @classmethod
@@ -57,6 +65,24 @@ class Expectations:
     @classmethod
     def of_cell(cls, cell: Cell, tables: Compatibility) -> Self:
         return replace(cls.of_settings(cell.options, tables), archs=cell.archs, machine_code=True)
+
+
+def expectations_for(plan: Plan, label: str | None) -> Expectations:
+    """For a wheel of the project, from the settings of each target that it holds."""
+    tables = plan.settings.compatibility
+    parts = {
+        part: Expectations.of_cell(cell, tables)
+        for part in split_label(label or "")
+        for cell in reversed(plan.cells)
+        if cell.is_among(part)
+    }
+    first, *others = [*parts.values()] or [Expectations.of_settings(plan.settings, tables)]
+    waivers = [
+        *first.waivers,
+        *(each for other in others for each in other.waivers if each not in first.waivers),
+    ]
+    only_for = [rule for each in (first, *others) for rule in each.only_for]
+    return replace(first, waivers=waivers, only_for=only_for, of_parts=parts)
 
 
 def meant_archs(rule: OnlyFor) -> list[GpuArch]:

@@ -52,6 +52,8 @@ class Code(enum.Enum):
     GPU_UNREAD = "Check the architectures of those files by other means."
     GPU_LABEL = "Label it for what it is built with, or turn that off for this target in its env."
     CUDART_SHARED = "Link it with -lcudart rather than by file name, or drop static-cudart."
+    CPU_LEVEL = "Drop the project's own -m flags. If the code checks CPUID itself, waive this."
+    VARIANT_MISMATCH = "Merge the builds again, and leave the result as it is."
     SIZE_LIMIT = "Drop architectures or debug information, or pass nvcc -Xfatbin=-compress-all."
     PYPI_REFUSES = "Correct that, or publish the wheel on an index of your own."
     WAIVER_UNUSED = "Remove the waiver, or move it to the target that needs it."

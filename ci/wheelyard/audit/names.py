@@ -52,6 +52,13 @@ class Library(NamedTuple):
         return bool(_ROCM.fullmatch(self.stem))
 
     @property
+    def gpu_kind(self) -> str | None:
+        """As a target spells it."""
+        if self.is_cuda or self.is_driver or self.stem in ("c10_cuda", "torch_cuda"):
+            return "cu"
+        return "rocm" if self.is_rocm or self.stem in ("c10_hip", "torch_hip") else None
+
+    @property
     def comes_with_torch(self) -> bool:
         is_usual = self.is_cuda and self.stem != "cutensor"
         return self.is_torch or is_usual or self.is_rocm or bool(_OPENMP.fullmatch(self.stem))

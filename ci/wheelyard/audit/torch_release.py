@@ -48,7 +48,7 @@ def torch_for(
         return installed_torch(Path(choice))
     torch = Torch.parse(choice)
     row = tables.torch.get(dotted(torch.minor), TorchRow())
-    target = wheel.label.target if wheel.label else Target("cpu")
+    target = wheel.label.target if wheel.label else Target("cpu")  # which stands for PyPI's own
     is_windows = wheel.platforms[0].startswith("win")
     machine = platform_machine(wheel.platforms[0]) or "x86_64"
     platform = f"{machine}-pc-windows-msvc" if is_windows else f"{machine}-manylinux_2_28"

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,6 +41,7 @@ _NOT_BUILT_HERE = (
 class FinishedWheel:
     path: Path
     binaries: Mapping[str, Binary]
+    cpu_levels: Mapping[str, str]
     archs: list[GpuArch]
     """Read back from the binaries."""
     torch: SpecifierSet
@@ -49,10 +50,13 @@ class FinishedWheel:
 
 
 def finish_wheel(
-    workspace: Workspace, raw: Path, folder: Path, source: str | None
+    workspaces: Sequence[Workspace], raw: Path, folder: Path, source: str | None
 ) -> FinishedWheel:
-    cell, linked = workspace.job.cell, workspace.path / "linked"
-    digests = {_code_digest(linked / name) for name in read_folder(linked)}
+    """There is a workspace for each CPU level."""
+    workspace, cell = workspaces[0], workspaces[0].job.cell
+    digests = {
+        _code_digest(path) for each in workspaces for path in (each.path / "linked").iterdir()
+    } - {""}
     if not digests or not _holds_binaries(raw):
         raise CheckError(f"{raw.name} holds nothing that this cell compiled.", _NOT_BUILT_HERE)
     repaired = _repair(workspace, raw)
@@ -77,7 +81,9 @@ def finish_wheel(
     audit = audit_in(workspace, wheel)
     facts = audit.passed_wheel()
     archs = machine_archs(gpu_binaries(facts).values())
-    return FinishedWheel(wheel, facts.binaries, archs, torch, audit.findings)
+    return FinishedWheel(
+        wheel, facts.binaries, facts.variants.cpu_levels, archs, torch, audit.findings
+    )
 
 
 def audit_in(workspace: Workspace, wheel: Path) -> Audit:

@@ -4,6 +4,7 @@ import ctypes.util
 import fnmatch
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from wheelyard.audit.names import demangled
 from wheelyard.builders.finish import DRIVER_LIBRARIES, FinishedWheel
 from wheelyard.builders.workspace import INJECTED, Workspace
 from wheelyard.errors import CheckError
+from wheelyard.plan.cpu import cpu_levels
+from wheelyard.variants.loader import Machine, cpu_objection
 from wheelyard.wheel.metadata import installed_path
 
 _MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
@@ -39,9 +42,11 @@ def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
     for neighbour in ("torch", "nvidia") if environment.torch else ():
         if not (site / neighbour).exists():
             (site / neighbour).symlink_to(environment.site / neighbour)
+    not_loaded = dict(_beyond_this_cpu(workspace, wheel))
     libraries = {
         path: binary
         for name, binary in wheel.binaries.items()
+        if name not in not_loaded
         if (path := installed_path(name)) and ".so" in Path(name).suffixes
         # Bundled libraries are loaded through the modules that need them.
         if not path.partition("/")[0].endswith(".libs")
@@ -57,12 +62,18 @@ def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
     command: process.Command = [environment.python, "-I", INJECTED / "load_modules.py", request]
     process.run(command, "load the wheel", cwd=workspace.path / "tmp", env=env, log=job.log)
 
-    not_loaded = {}
     for number, path in enumerate(libraries):
         step, error = json.loads(Path(f"{request}.{number}").read_text())
         if error:
             not_loaded[path] = _excuse(workspace, path, step, error.replace(f"{site}/", ""))
     return Loaded([path for path in libraries if path not in not_loaded], not_loaded, bool(stubs))
+
+
+def _beyond_this_cpu(workspace: Workspace, wheel: FinishedWheel) -> Iterator[tuple[str, str]]:
+    levels, machine = cpu_levels(workspace.job.cell.platform.machine), Machine()
+    for name, level in wheel.cpu_levels.items():
+        if objection := cpu_objection({"features": levels[level].features}, machine):
+            yield name, f"it {objection}"
 
 
 def _module(path: str, binary: Binary) -> str | None:

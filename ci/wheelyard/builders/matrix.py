@@ -6,8 +6,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
@@ -19,17 +20,19 @@ from wheelyard.builders.loading import load_wheel
 from wheelyard.builders.outcome import Outcome
 from wheelyard.builders.report import Reporter, describe, print_summary
 from wheelyard.builders.source import Snapshot, take_snapshot
-from wheelyard.builders.workspace import Job, clean_workspace
+from wheelyard.builders.workspace import Job, Workspace, clean_workspace
 from wheelyard.compiler.budget import machine_budget
 from wheelyard.compiler.config import read_events
 from wheelyard.errors import BuildError, CheckError, SettingsError, ToolchainError, WheelyardError
 from wheelyard.files import replacing
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.cpu import CpuLevel
 from wheelyard.plan.matrix import DIST, LOGS, Plan
 from wheelyard.plan.packages import Package
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.lockfile import Lock
+from wheelyard.variants.levels import combine_levels
 
 _POLL_SECONDS = 0.5
 
@@ -159,18 +162,30 @@ class _Run:
     def _build(self, job: Job, outcome: Outcome) -> None:
         requires = build_requirements(self.project)
         sdist = self._sdist(job)
-        with ready_backend(job, "wheel", requires, sdist.unpack, sdist.version) as backend:
-            workspace = backend.workspace
-            job.announce(f"compiling, {job.jobs} at a time")
-            with _repeating(lambda: self._relay_events(job, workspace.path, outcome)):
-                raw = backend.build(workspace.path / "raw")
+        with ExitStack() as stack:
+            workspaces = []
+            built: dict[CpuLevel, Path] = {}
+            for each in _passes(job, self.package):
+                backend = stack.enter_context(
+                    ready_backend(each, "wheel", requires, sdist.unpack, sdist.version)
+                )
+                workspaces.append(backend.workspace)
+                job.announce(
+                    f"compiling{f' for {each.level.name}' if each.level else ''}, {job.jobs} at a "
+                    "time"
+                )
+                with _repeating(partial(self._relay_events, job, workspaces, outcome)):
+                    raw = backend.build(backend.workspace.path / "raw")
+                built |= {each.level: raw} if each.level else {}
+            if built:
+                raw = combine_levels(built, job.cell.cpu_levels, workspaces[0].path / "combined")
             job.announce("repairing, labelling and auditing")
             (self.folder / str(job.cell)).mkdir()
             outcome.wheel = finish_wheel(
-                workspace, raw, self.folder / str(job.cell), self.snapshot.source
+                workspaces, raw, self.folder / str(job.cell), self.snapshot.source
             )
             job.announce("loading")
-            outcome.loaded = load_wheel(workspace, outcome.wheel)
+            outcome.loaded = load_wheel(workspaces[0], outcome.wheel)
 
     def _load_served(self, job: Job, outcome: Outcome, server: Outcome) -> None:
         assert server.wheel
@@ -191,8 +206,9 @@ class _Run:
                 self.sdists[key] = make_sdist(job, self.snapshot, self.package.path, folder)
             return self.sdists[key]
 
-    def _relay_events(self, job: Job, work: Path, outcome: Outcome) -> None:
-        for event in read_events(work)[len(outcome.events) :]:
+    def _relay_events(self, job: Job, workspaces: Sequence[Workspace], outcome: Outcome) -> None:
+        events = [event for each in workspaces for event in read_events(each.path)]
+        for event in events[len(outcome.events) :]:
             outcome.events.append(event)
             print(f"== {describe(event)}", file=job.log)
             self.reporter.line(job.cell, describe(event))
@@ -215,6 +231,17 @@ class _Run:
                 )
                 self.reporter.done(outcome)
         self.outcomes.append(outcome)
+
+
+def _passes(job: Job, package: Package) -> list[Job]:
+    """One for each CPU level. The lowest also gives the modules that have no levels."""
+    wanted = {} if package.name else job.cell.cpu_levels
+    passes: list[Job] = []
+    for level in sorted({level for each in wanted.values() for level in each}):
+        is_floor = not passes and level.rank > 0  # then it holds for the whole package
+        modules = [] if is_floor else [name for name in wanted if level in wanted[name]]
+        passes.append(replace(job, level=level, level_modules=modules))
+    return passes or [job]
 
 
 @contextmanager

@@ -22,6 +22,9 @@ def print_plan(plan: Plan) -> None:
         )
         table.add_row(*map(str, row))
     console.print(table, soft_wrap=False)
+    for cells in plan.merges:
+        builds = {f"{cell.target} with torch {cell.torch or 'none'}" for cell in cells}
+        console.print(f"Merged into one wheel for each Python: {listed(sorted(builds))}.")
     for cell in plan.cells:
         if cell.obstacle:
             console.print(f"{cell} cannot be built here: {cell.obstacle}.")

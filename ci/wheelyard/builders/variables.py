@@ -34,10 +34,12 @@ def build_variables(
     *,
     jobs: int,
     version: str | None,
+    cpu_level: str,
 ) -> dict[str, str]:
     values = {
         "archs": ";".join(map(str, cell.archs)),
         "cmake_archs": ";".join(arch.cmake for arch in cell.archs),
+        "cpu_level": cpu_level,
         "cuda": dotted(cell.target.version),
         "cuda_home": str(work / "cuda") if compilers.toolkit else "",
         "cxx11_abi": str(int(environment.torch.cxx11_abi if environment.torch else True)),

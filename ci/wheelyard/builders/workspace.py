@@ -14,6 +14,7 @@ from wheelyard.compiler.config import LauncherConfig
 from wheelyard.compiler.shims import launcher_digest, prepare_launcher, write_shim
 from wheelyard.compiler.stages import STAGES
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.cpu import BASELINE, CpuLevel, cpu_levels
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.compilers import BINUTILS, Compilers, get_compilers
@@ -38,6 +39,9 @@ class Job:
     plain: bool
     log: TextIO | None
     announce: Callable[[str], None]
+    level: CpuLevel | None = None
+    """Of this pass, in a build for several CPU levels."""
+    level_modules: Sequence[str] = ()
 
     @property
     def uv(self) -> Uv:
@@ -107,7 +111,13 @@ def make_workspace(
         for stage in STAGES:
             write_shim(path, path / "cuda/libexec" / stage, stage)
     variables = build_variables(
-        job.cell, path, compilers, environment, jobs=job.jobs, version=version
+        job.cell,
+        path,
+        compilers,
+        environment,
+        jobs=job.jobs,
+        version=version,
+        cpu_level=job.level.name if job.level else BASELINE,
     )
     return Workspace(job, path, source, environment, variables)
 
@@ -146,6 +156,9 @@ def _launcher_config(
         package_headers=str(compilers.prefix / "include"),
         link_before=[f"-L{path}/link"],
         link_after=link_after,
+        baseline_flag=cpu_levels(job.cell.platform.machine)[BASELINE].flags[0],
+        cpu_flags=job.level.flags if job.level else [],
+        cpu_modules=[name.rpartition(".")[2] for name in job.level_modules],
         objects=str(job.cache.objects),
         objects_limit=job.cache.objects_limit,
         locks=str(job.cache.locks),

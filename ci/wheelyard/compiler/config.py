@@ -30,6 +30,11 @@ class LauncherConfig:
     """Of toolchain-packages, searched last."""
     link_before: list[str]
     link_after: list[str]
+    baseline_flag: str
+    """What stands in for -march=native."""
+    cpu_flags: list[str]
+    cpu_modules: list[str]
+    """The torch extensions that take `cpu_flags`; empty for all."""
     objects: str
     objects_limit: int
     locks: str

@@ -1,6 +1,7 @@
 """What a build runs when it calls gcc, g++ or nvcc: `launcher WORK TOOL ARGUMENTS...`."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -23,6 +24,8 @@ from wheelyard.compiler.command import (
 from wheelyard.compiler.config import NESTED, Event, LauncherConfig, absolute
 from wheelyard.compiler.depfile import write_depfile
 
+_NATIVE = re.compile(r"-m(arch|cpu)=native\b")
+
 
 def main(work: str, tool: str, *arguments: str) -> int:
     config = LauncherConfig.load(Path(work)).within(Path.cwd())
@@ -40,6 +43,7 @@ def _flags(config: LauncherConfig, tool: str, arguments: list[str]) -> list[Flag
         before = shlex.split(os.environ.pop("NVCC_PREPEND_FLAGS", ""))
         arguments = before + arguments + shlex.split(os.environ.pop("NVCC_APPEND_FLAGS", ""))
     flags = [flag for flag in parse_flags(arguments) if not _names_launcher(config, flag)]
+    flags = _for_cpu_level(config, tool, flags)
     includes_torch = any(
         flag.name in INCLUDE_DIR and config.root_of(flag.value or "") == "torch" for flag in flags
     )
@@ -50,6 +54,23 @@ def _flags(config: LauncherConfig, tool: str, arguments: list[str]) -> list[Flag
         search = f"-idirafter{config.package_headers}"
         flags += parse_flags([f"-Xcompiler={search}" if tool == "nvcc" else search])
     return flags
+
+
+def _for_cpu_level(config: LauncherConfig, tool: str, flags: list[Flag]) -> list[Flag]:
+    """A wheel must not depend on the CPU that built it. An editable install may."""
+    if config.real_paths:
+        return flags
+    words = [
+        word
+        if flag.name == "-D"
+        else _NATIVE.sub(config.baseline_flag, word).replace("-mtune=native", "-mtune=generic")
+        for flag in flags
+        for word in flag.words
+    ]
+    names = [word.partition("=")[2] for word in words if word.startswith("-DTORCH_EXTENSION_NAME=")]
+    is_chosen = not names or not config.cpu_modules or names[-1] in config.cpu_modules
+    # nvcc's objects, which take the time, then serve every level.
+    return list(parse_flags(words + config.cpu_flags * (is_chosen and tool != "nvcc")))
 
 
 def _names_launcher(config: LauncherConfig, flag: Flag) -> bool:

@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -9,8 +10,9 @@ from packaging import tags
 from packaging.utils import parse_wheel_filename
 
 from wheelyard.plan.archs import CudaArch
+from wheelyard.plan.cpu import CpuLevel
 from wheelyard.plan.model import Options
-from wheelyard.plan.targets import Label, Target
+from wheelyard.plan.targets import Label, Target, split_label
 from wheelyard.plan.versions import Python, Torch, dotted
 
 GLIBC = (2, 28)
@@ -47,6 +49,8 @@ class Cell:
     """`PYPI`, `PYTORCH` or a URL."""
     toolkit: str | None
     options: Options = field(hash=False)
+    cpu_levels: Mapping[str, tuple[CpuLevel, ...]] = field(hash=False)
+    """By the name of a module of the main package."""
     obstacle: str | None
     """Why the local toolchain cannot build this cell."""
 
@@ -70,6 +74,10 @@ class Cell:
         python = f"{self.python.interpreter_tag}-{self.python.abi_tag}"
         return f"*+{self.target}{torch}-{python}-{self.platform.tag}.whl"
 
+    def is_among(self, label: str) -> bool:
+        """Whether a wheel of this label, merged or not, holds this cell's build."""
+        return not set(map(str, self.labels)).isdisjoint(split_label(label))
+
     def is_served_by(self, filename: str, *, unlabelled: bool = False) -> bool:
         """Whether this is the cell's expected file, or a wider one such as an abi3 wheel."""
         _, version, _, wheel_tags = parse_wheel_filename(filename)
@@ -82,5 +90,5 @@ class Cell:
             *tags.cpython_tags(python.version, [python.abi_tag], platforms),
             *tags.compatible_tags(python.version, python.interpreter_tag, platforms),
         }
-        is_ours = version.local in set(map(str, self.labels)) if version.local else unlabelled
+        is_ours = self.is_among(version.local) if version.local else unlabelled
         return is_ours and not accepted.isdisjoint(wheel_tags)

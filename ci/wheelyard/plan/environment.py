@@ -8,6 +8,7 @@ from wheelyard.errors import SettingsError, nearest
 PLACEHOLDERS = (
     "archs",
     "cmake_archs",
+    "cpu_level",
     "cuda",
     "cuda_home",
     "cxx11_abi",

@@ -14,7 +14,9 @@ from wheelyard.plan import compatibility
 from wheelyard.plan.archs import CudaArch
 from wheelyard.plan.cells import PYPI, PYTORCH, Cell, Platform
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.cpu import chosen_levels
 from wheelyard.plan.environment import check_env
+from wheelyard.plan.merges import plan_merges
 from wheelyard.plan.model import Compatibility, Options, Settings, TargetSettings
 from wheelyard.plan.packages import Package, Place, plan_packages, plan_places
 from wheelyard.plan.settings import load_settings, words
@@ -36,6 +38,8 @@ class Plan:
     """Oldest torch and Python first, since their wheels may also serve the later ones."""
     places: tuple[Place, ...]
     packages: tuple[Package, ...]
+    merges: tuple[frozenset[Cell], ...]
+    """Of each set, the cells of one Python make one wheel."""
 
     @property
     def default_target(self) -> Target | None:
@@ -93,7 +97,14 @@ def make_plan(root: Path, settings: Settings, platform: Platform) -> Plan:
         for cell in _target_cells(settings, target, table, platform)
     ]
     places = plan_places(settings)
-    plan = Plan(root, settings, tuple(cells), places, plan_packages(settings, places))
+    plan = Plan(
+        root,
+        settings,
+        tuple(cells),
+        places,
+        plan_packages(settings, places),
+        plan_merges(settings.merge, cells),
+    )
     inheriting = [target for target, table in targets.items() if table.python is None]
     for python in _pythons(settings.python):
         if inheriting and all(cell.python != python for cell in cells):
@@ -134,6 +145,10 @@ def _target_cells(
                     torch_index=_torch_index(options, row.pypi, target, platform),
                     toolkit=table.toolkit,
                     options=options,
+                    cpu_levels={
+                        module: chosen_levels(words(names), platform.machine)
+                        for module, names in options.cpu_levels.items()
+                    },
                     obstacle=_obstacle(tables, target, table, platform),
                 )
 

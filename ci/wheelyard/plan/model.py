@@ -55,6 +55,7 @@ class Options(Table, frozen=True, kw_only=True):
     repair_exclude: list[str] = []
     waive: list[Waiver] = []
     only_for: list[OnlyFor] = []
+    cpu_levels: dict[str, list[str]] = {}
     torch_index: str | None = None
     static_cudart: bool | None = None
     gcc: Annotated[int, Meta(ge=9)] | None = None
@@ -88,6 +89,11 @@ class DestinationSettings(Table, frozen=True, kw_only=True):
     size_limit: Annotated[int, Meta(gt=0)] | None = None
 
 
+class MergeSettings(Table, frozen=True, kw_only=True):
+    targets: list[str]
+    torch: list[str] | None = None
+
+
 class IndexSettings(Table, frozen=True, kw_only=True):
     path: str | None = None
     git: str | None = None
@@ -108,6 +114,7 @@ class Settings(Options, frozen=True, kw_only=True):
     version_file: str | None = None
     changelog: str | None = None
     remote: str | None = None
+    merge: list[MergeSettings] = []
     packages: dict[str, PackageSettings] = {}
     destinations: dict[str, DestinationSettings] = {}
     index: IndexSettings = IndexSettings()

@@ -69,6 +69,10 @@ def _clean(value: Any, kind: inspect.Type, where: str) -> Any:
             return _clean(value, required, where)
         case inspect.StructType() as struct, dict():
             return _clean_table(value, struct, where)
+        case inspect.ListType(item_type=inspect.StrType()), dict():
+            raise SettingsError(
+                f"{where} must be a list.", "If its name holds a dot, put the name in quotes."
+            )
         case inspect.DictType(value_type=item), dict():
             return {key: _clean(each, item, f"{where}.{key}") for key, each in value.items()}
         case inspect.ListType(item_type=item), list():

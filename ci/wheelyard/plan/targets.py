@@ -1,6 +1,7 @@
 """Accelerator flavours, and the version labels made from them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -61,3 +62,17 @@ class Label:
 
     def __str__(self) -> str:
         return f"{self.target}" + (f"torch{dotted(self.torch_minor)}" if self.torch_minor else "")
+
+
+def merged_label(labels: Iterable[str | None]) -> str | None:
+    """`cu128.cu130`: the labels of a merged wheel's parts, each once."""
+
+    def natural(label: str) -> list[str]:
+        return [each.zfill(9) for each in re.findall(r"\d+|\D+", label)]
+
+    return ".".join(sorted({each for each in labels if each}, key=natural)) or None
+
+
+def split_label(label: str) -> list[str]:
+    """The reverse of `merged_label`."""
+    return re.split(r"\.(?=cpu|(?:cu|rocm|musa)\d)", label)

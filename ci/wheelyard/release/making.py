@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
+from wheelyard.audit.auditing import audit_wheel
+from wheelyard.audit.expectations import expectations_for
 from wheelyard.builders.matrix import build_package, raise_failures
 from wheelyard.builders.pure import build_pure, build_sdist
 from wheelyard.builders.report import print_summary
 from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.errors import CheckError, ToolchainError
+from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import DIST, Plan
+from wheelyard.release.merging import MERGED, merge_stock
 from wheelyard.release.stock import Slot, Stock, package_of, plan_slots, read_files
 from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache
@@ -29,35 +33,58 @@ def build_missing(plan: Plan, snapshot: Snapshot, slots: Sequence[Slot]) -> None
 
 
 def run_test_session(plan: Plan, session: str) -> None:
-    """On the newest wheels in `dist/`, whatever they were built from."""
+    """On the newest wheels in `dist/`, merged as for a release if all parts are there."""
     cells = plan.select(session)
     if obstacle := cells[0].obstacle:
         raise ToolchainError(f"{session} cannot be tested here: {obstacle}.")
-    files = sorted(read_files(plan.root / DIST), key=lambda file: -file.path.stat().st_mtime)
-    stock = Stock()
+    partners = {cell for merged in plan.merges if merged.intersection(cells) for cell in merged}
     with take_snapshot(plan, Cache.from_environment()) as snapshot:
-        for slot in plan_slots(plan, cells):
-            if slot.is_sdist:
-                continue
-            fitting = [
-                file
-                for file in files
-                if package_of(plan, file) == slot.package and slot.takes(file)
-            ]
-            current = [
-                file for file in fitting if snapshot.source and file.source == snapshot.source
-            ]
+        stock = _newest(
+            plan, [cell for cell in plan.cells if cell in {*cells, *partners}], snapshot.source
+        )
+        for slot in stock.missing:
             if not slot.cell:
-                stock.found[slot] = (
-                    current[0] if current else build_pure(plan, snapshot, slot.package)
-                )
-            elif fitting:
-                stock.found[slot] = (current or fitting)[0]
-            else:
+                stock.found[slot] = build_pure(plan, snapshot, slot.package)
+            elif slot.cell in cells:
                 raise CheckError(f"dist/ lacks {slot}.", f"Run `nox -s build-{session}` first.")
+        merge_stock(plan, stock, plan.root / MERGED)
+        if stock.unmerged:
+            print("dist/ lacks other parts of the merged wheel, so a release will test it again.")
+        stock.found |= stock.unmerged
         reports = [
             run_tests(plan, cell, stock.wheels_for(cell), snapshot.project, snapshot.source)
             for cell in cells
         ]
     if failed := [report.cell for report in reports if report.failure]:
         raise CheckError(f"The tests failed for {listed(failed)}.")
+
+
+def run_merge_session(plan: Plan, *, if_complete: bool = False) -> None:
+    cells = [cell for cell in plan.cells if any(cell in merged for merged in plan.merges)]
+    stock = _newest(plan, cells, None)
+    if (missing := [slot for slot in stock.missing if slot.cell]) and not if_complete:
+        raise CheckError(f"dist/ lacks {listed(missing)}.", "Run `nox -s build` first.")
+    for wheel in merge_stock(plan, stock, plan.root / MERGED):
+        try:
+            audit_wheel(wheel.path, expectations_for(plan, wheel.version.local)).passed_wheel()
+        except CheckError:
+            wheel.path.unlink()
+            raise
+        print(f"{wheel.path} is merged, and passed its audit.")
+
+
+def _newest(plan: Plan, cells: Sequence[Cell], source: str | None) -> Stock:
+    """Wheels from `source` come first, and a pure package counts only if it is from there."""
+    files = sorted(read_files(plan.root / DIST), key=lambda file: -file.path.stat().st_mtime)
+    stock = Stock()
+    slots = [slot for slot in plan_slots(plan, cells) if not slot.is_sdist]
+    for slot in slots:
+        fitting = [
+            file for file in files if package_of(plan, file) == slot.package and slot.takes(file)
+        ]
+        current = [file for file in fitting if source and file.source == source]
+        if current or (fitting and slot.cell):
+            stock.found[slot] = (current or fitting)[0]
+        else:
+            stock.missing.append(slot)
+    return stock

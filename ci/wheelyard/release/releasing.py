@@ -33,7 +33,7 @@ def run_release(
     release, cache = Release.inspect(plan, only, elsewhere), Cache.from_environment()
     with cache.in_use(), cache.work_folder() as folder:
         shipment = Shipment(plan, open_destinations(plan, release.version), folder)
-        run = _Run(release, shipment, open_index(plan), release.stock())
+        run = _Run(release, shipment, open_index(plan), release.stock(folder))
         shipment.pack(run.stock)
         print_status(release, run.stock, shipment)
         run.preflight()
@@ -110,7 +110,7 @@ class _Run:
                 raise CheckError("The checkout has just changed.", "Run the release again.")
             if self.stock.missing:
                 build_missing(plan, snapshot, self.stock.missing)
-                self.stock = release.stock()
+                self.stock = release.stock(self.shipment.folder)
                 if self.stock.missing:
                     raise CheckError(
                         f"The build did not make {listed(self.stock.missing)} with the version "
@@ -168,7 +168,7 @@ class _Run:
         reports = self.release.reports(self.stock)
         for parcel in self.shipment.parcels:
             if parcel.destination.place.kind == "pypi" and parcel.file.is_wheel:
-                build = f" is the {parcel.slot.cell.target} build" if parcel.slot.cell else ""
+                build = f" is the {parcel.label} build" if parcel.label else ""
                 checks = checks_of(self.stock.found[parcel.slot], reports)
                 yield f"On {parcel.destination}: `{parcel.file.name}`{build}. {checks}"
 

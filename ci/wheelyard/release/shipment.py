@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelyard.audit.auditing import Audit, audit_wheel
-from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.expectations import expectations_for
 from wheelyard.errors import CheckError, PublishError
 from wheelyard.files import sha256_of
 from wheelyard.plan.compatibility import listed
@@ -24,6 +24,8 @@ class Parcel:
     destination: Destination
     file: Artifact
     slot: Slot
+    label: str | None
+    """Which the file may have lost on its way."""
     is_indexed: bool
     uploads: tuple[Upload, ...]
     """The file, after its metadata where an index links to it."""
@@ -43,10 +45,18 @@ class Shipment:
         self.parcels = []
         files = stock.files
         for file in _in_dependency_order(list(files)):
-            places = [self.destinations[name] for name in files[file].package.places]
-            host = self.host(files[file].package)
+            default = (
+                each
+                for each in files[file]
+                if each.cell and each.cell.target == self.plan.default_target
+            )
+            slot = next(default, files[file][0])
+            places, host = (
+                [self.destinations[name] for name in slot.package.places],
+                self.host(slot.package),
+            )
             for destination in places:
-                self.parcels += self._parcels(destination, file, files[file], destination is host)
+                self.parcels += self._parcels(destination, file, slot, destination is host)
         names: dict[tuple[Destination, str], Parcel] = {}
         for parcel in self.parcels:
             if (
@@ -55,7 +65,7 @@ class Shipment:
                 raise CheckError(
                     f"Without their labels, {other.slot} and {parcel.slot} would both be "
                     f"{parcel.file.name} on {parcel.destination}.",
-                    "Give the default target one version of torch.",
+                    "Give the default target one version of torch, or merge its versions.",
                 )
 
     def host(self, package: Package) -> Destination | None:
@@ -66,6 +76,7 @@ class Shipment:
     def _parcels(
         self, destination: Destination, file: Artifact, slot: Slot, is_host: bool
     ) -> Iterator[Parcel]:
+        label = file.version.local
         if destination.place.kind == "pypi" and slot.cell and file.is_wheel:
             if slot.cell.target != self.plan.default_target:
                 return
@@ -76,7 +87,7 @@ class Shipment:
             metadata = self.folder / f"{file.name}.metadata"
             metadata.write_bytes(file.metadata)
             uploads.insert(0, Upload(metadata, file.project, sha256_of(metadata)))
-        yield Parcel(destination, file, slot, is_indexed, tuple(uploads))
+        yield Parcel(destination, file, slot, label, is_indexed, tuple(uploads))
 
     def check_sizes(self) -> None:
         for parcel in self.parcels:
@@ -90,20 +101,15 @@ class Shipment:
 
     def audit(self) -> None:
         """Each wheel's final bytes, once."""
-        tables = self.plan.settings.compatibility
         for parcel in sorted(self.parcels, key=lambda each: each.destination.place.kind != "pypi"):
-            file, cell, place = parcel.file, parcel.slot.cell, parcel.destination.place
+            file, place = parcel.file, parcel.destination.place
             if not file.is_wheel and place.kind == "pypi" and file.version.local:
                 raise CheckError(
                     f"{place.name} refuses the label of {file.name}.",
                     "Keep the build from adding one.",
                 )
             if file.is_wheel and file.path not in self.audits:
-                wanted = (
-                    Expectations.of_cell(cell, tables)
-                    if cell
-                    else Expectations.of_settings(self.plan.settings, tables)
-                )
+                wanted = expectations_for(self.plan, parcel.label)
                 limits = {"pypi": place.size_limit or 0} if place.kind == "pypi" else {}
                 self.audits[file.path] = audit_wheel(
                     file.path, replace(wanted, destinations=limits)

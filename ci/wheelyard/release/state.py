@@ -14,6 +14,7 @@ from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import DIST, Plan
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
+from wheelyard.release.merging import merge_stock
 from wheelyard.release.repository import Repository
 from wheelyard.release.stock import Stock, read_files, take_stock
 from wheelyard.testing.report import Report, passing_report, read_reports
@@ -50,14 +51,17 @@ class Release:
     def folders(self) -> list[Path]:
         return [self.plan.root / DIST, *filter(None, [self.elsewhere])]
 
-    def stock(self) -> Stock:
+    def stock(self, folder: Path) -> Stock:
+        """`folder` takes the merged wheels."""
         given = read_files(self.elsewhere, deep=True) if self.elsewhere else []
         own = [each for each in read_files(self.plan.root / DIST) if each not in given]
         if self.elsewhere:  # dist/ adds only what is built here in any case
             own = [each for each in own if each.source == self.source and not each.version.local]
-        return take_stock(
+        stock = take_stock(
             self.plan, self.cells, [*given, *own], self.version, self.source, vouched_for=given
         )
+        merge_stock(self.plan, stock, folder / "merged")
+        return stock
 
     def reports(self, stock: Stock) -> dict[Cell, Report | None]:
         """For each cell that needs one. Where nothing can be installed, only a command does."""
@@ -118,8 +122,16 @@ class Release:
                     f"PyPI takes the wheels of one target of {package}.",
                     "Name it in default-target.",
                 )
+            merged = {
+                cell
+                for cells in self.plan.merges
+                if self.plan.default_target in {each.target for each in cells}
+                for cell in cells
+            }
             homeless = {
-                str(cell.target) for cell in self.cells if cell.target != self.plan.default_target
+                str(cell.target)
+                for cell in {*self.cells} - merged
+                if cell.target != self.plan.default_target
             }
             if own == {"pypi"} and not package.is_pure and homeless:
                 raise SettingsError(
@@ -136,4 +148,9 @@ def _chosen(plan: Plan, only: str | None) -> Sequence[Cell]:
         raise SettingsError(
             f"{unknown} is not one of the targets.", nearest(str(unknown), map(str, known))
         )
+    for merged in ({cell.target for cell in cells} for cells in plan.merges):
+        if merged & targets and merged - targets:
+            raise SettingsError(
+                f"{listed(sorted(merged))} are merged into one wheel.", "Name them all in --only."
+            )
     return [cell for cell in plan.cells if cell.target in targets]

@@ -23,7 +23,7 @@ def show_status(plan: Plan, only: str | None, elsewhere: Path | None) -> None:
     release = Release.inspect(plan, only, elsewhere)
     with Cache.from_environment().work_folder() as folder:
         stock, shipment = (
-            release.stock(),
+            release.stock(folder),
             Shipment(plan, open_destinations(plan, release.version), folder),
         )
         shipment.pack(stock)
@@ -40,7 +40,12 @@ def _rows(release: Release, stock: Stock, shipment: Shipment) -> Iterator[tuple[
     plan, repository = release.plan, release.repository
     changed = changes(plan.root, [*plan.outputs, *release.folders])
     yield "tree", f"to commit: {some(tuple(changed))}" if changed else "clean"
-    yield "build", _progress(len(stock.found), stock.missing, "planned files are here", "to build")
+    yield (
+        "build",
+        _progress(
+            len(stock.found | stock.unmerged), stock.missing, "planned files are here", "to build"
+        ),
+    )
     for title, files in (("stale", stock.stale), ("stray", stock.stray)):
         yield "", f"{title}: {some(tuple(each.name for each in files))}" if files else ""
     reports = release.reports(stock)
@@ -70,7 +75,9 @@ def _rows(release: Release, stock: Stock, shipment: Shipment) -> Iterator[tuple[
             if each.is_indexed and each.file.name not in names
         ]
         coming = [
-            slot for slot in stock.missing if not slot.is_sdist and not _is_among(slot, names)
+            slot
+            for slot in (*stock.missing, *stock.unmerged)
+            if not slot.is_sdist and not _is_among(slot, names)
         ]
         yield (
             "index",
@@ -96,7 +103,7 @@ def _uploads(
     is_pypi = destination.place.kind == "pypi"
     coming = [
         slot
-        for slot in stock.missing
+        for slot in (*stock.missing, *stock.unmerged)
         if str(destination) in slot.package.places
         and not (is_pypi and slot.cell and slot.cell.target != release.plan.default_target)
         and not _is_among(slot, held)

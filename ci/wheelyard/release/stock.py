@@ -59,11 +59,16 @@ class Stock:
     stale: list[Artifact] = field(default_factory=list)
     """Built here, but from another commit or version."""
     stray: list[Artifact] = field(default_factory=list)
+    unmerged: dict[Slot, Artifact] = field(default_factory=dict)
+    """Parts of a merged wheel whose other parts are missing."""
 
     @property
-    def files(self) -> dict[Artifact, Slot]:
-        """Each with the first slot that it fills."""
-        return {file: slot for slot, file in reversed(self.found.items())}
+    def files(self) -> dict[Artifact, list[Slot]]:
+        """Each with the slots that it fills."""
+        files: dict[Artifact, list[Slot]] = {}
+        for slot, file in self.found.items():
+            files.setdefault(file, []).append(slot)
+        return files
 
     def wheels_for(self, cell: Cell) -> list[Artifact]:
         """All that a user of this cell could install."""
@@ -86,7 +91,8 @@ def read_files(folder: Path, *, deep: bool = False) -> list[Artifact]:
     paths = (
         path for suffix in (".whl", ".tar.gz") for path in folder.glob(f"{'**/' * deep}*{suffix}")
     )
-    return [Artifact.read(path) for path in sorted(paths) if not path.name.startswith(".")]
+    files = (Artifact.read(path) for path in sorted(paths) if not path.name.startswith("."))
+    return [each for each in files if not each.is_merged]  # those are made anew from their parts
 
 
 def package_of(plan: Plan, file: Artifact) -> Package | None:

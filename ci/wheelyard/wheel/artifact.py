@@ -18,6 +18,7 @@ from packaging.version import Version
 from wheelyard.errors import CheckError
 from wheelyard.files import replacing, sha256_of
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.targets import split_label
 from wheelyard.wheel.metadata import WheelName, relabelled, without_labels
 from wheelyard.wheel.rewriting import Content, contents, is_info, write_wheel
 from wheelyard.wheel.stream import open_archive
@@ -67,6 +68,10 @@ class Artifact:
     def is_wheel(self) -> bool:
         return self.path.suffix == ".whl"
 
+    @property
+    def is_merged(self) -> bool:
+        return len(split_label(self.version.local or "")) > 1
+
     @cached_property
     def sha256(self) -> str:
         return sha256_of(self.path)
@@ -88,7 +93,7 @@ class Artifact:
         on_torch = [each for each in self.requirements if canonicalize_name(each.name) == "torch"]
         allowed = without_labels(each.specifier for each in on_torch if not each.marker)
         # A wheel for this minor version may ask for any of its patch releases.
-        is_bound = self.version.local != str(cell.target)
+        is_bound = str(cell.target) not in split_label(self.version.local or "")
         return not cell.torch or is_bound or str(cell.torch) in allowed
 
 

@@ -86,29 +86,32 @@ def installed_path(member: str) -> str | None:
     return path if scheme in ("platlib", "purelib") else None
 
 
+def with_stem(path: str, stem: str) -> str:
+    """The .dist-info and .data folders are named after the project and its version."""
+    return re.sub(r"^[^/]+(?=\.(dist-info|data)/)", lambda _: stem, path)
+
+
 def relabelled(
-    filename: str, files: Mapping[str, T], metadata: bytes, label: Label | None
+    filename: str, files: Mapping[str, T], metadata: bytes, label: Label | str | None
 ) -> tuple[str, dict[str, T | bytes]]:
     """The wheel's name and files with this label everywhere, and `metadata` as its METADATA."""
     name = WheelName.parse(filename)
     version = name.version.public + (f"+{label}" if label else "")
     stem = f"{name.project.replace('-', '_')}-{version}"
-    headers, body = _split(metadata)
+    headers, body = split_metadata(metadata)
     headers = [f"Version: {version}" if line.startswith("Version:") else line for line in headers]
-    renamed: dict[str, T | bytes] = {
-        re.sub(r"^[^/]+(?=\.(dist-info|data)/)", stem, path): each for path, each in files.items()
-    }
-    renamed[f"{stem}.dist-info/METADATA"] = _joined(headers, body)
+    renamed: dict[str, T | bytes] = {with_stem(path, stem): each for path, each in files.items()}
+    renamed[f"{stem}.dist-info/METADATA"] = joined_metadata(headers, body)
     return f"{stem}-{filename.split('-', 2)[2]}", renamed
 
 
 def torch_requirements(metadata: bytes) -> list[Requirement]:
-    return [found for line in _split(metadata)[0] if (found := _torch_requirement(line))]
+    return [found for line in split_metadata(metadata)[0] if (found := _torch_requirement(line))]
 
 
 def requiring_torch(metadata: bytes, pin: SpecifierSet) -> bytes:
     """With `pin` added to the project's own conditions on torch."""
-    headers, body = _split(metadata)
+    headers, body = split_metadata(metadata)
     merged = Requirement(f"torch{pin}")
     kept = []
     for line in headers:
@@ -118,7 +121,7 @@ def requiring_torch(metadata: bytes, pin: SpecifierSet) -> bytes:
             merged.extras |= own.extras
         else:
             kept.append(line)
-    return _joined([*kept, f"{_REQUIRES} {merged}"], body)
+    return joined_metadata([*kept, f"{_REQUIRES} {merged}"], body)
 
 
 def _not_implied(own: SpecifierSet, pin: SpecifierSet) -> list[str]:
@@ -136,11 +139,11 @@ def _torch_requirement(line: str) -> Requirement | None:
     return requirement if canonicalize_name(requirement.name) == "torch" else None
 
 
-def _split(metadata: bytes) -> tuple[list[str], str]:
+def split_metadata(metadata: bytes) -> tuple[list[str], str]:
     # Edited by line: the email package would refold every other header.
     headers, _, body = metadata.decode().replace("\r\n", "\n").partition("\n\n")
     return re.split(r"\n(?![ \t])", headers.rstrip("\n")), body
 
 
-def _joined(headers: list[str], body: str) -> bytes:
+def joined_metadata(headers: list[str], body: str) -> bytes:
     return ("\n".join(headers) + "\n" + (f"\n{body}" if body else "")).encode()

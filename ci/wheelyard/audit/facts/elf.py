@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from wheelyard.audit.facts import fatbin, hip
+from wheelyard.audit.facts.instructions import read_extensions
 from wheelyard.audit.facts.model import Binary, Need, Unit
 from wheelyard.audit.facts.sections import MAGIC, NO_BITS, Elf, Strings, parsing_elf
 
@@ -29,17 +30,21 @@ def is_host_elf(start: bytes) -> bool:
     return kind in (_EXECUTABLE, _SHARED) and machine not in _GPU_MACHINES
 
 
-def read_elf(file: IO[bytes], *, gpu: bool = True) -> Binary:
+def read_elf(file: IO[bytes], *, gpu: bool = True, instructions: bool = False) -> Binary:
     with parsing_elf():
         elf = Elf(file)
         tables = dict.fromkeys(_TABLES, b"")
         units: list[Unit] = []
+        extensions = {}
+        machine = _MACHINES.get(elf.machine, f"ELF machine {elf.machine}")
         # In the order of the file, which is being inflated as it is read.
         for name, section in sorted(elf.named.items(), key=lambda item: item[1]):
             if name in tables:
                 tables[name] = elf.read(section)
             elif gpu and name in _GPU_SECTIONS and section.kind != NO_BITS:
                 units += _GPU_SECTIONS[name](file, section.offset, section.size)
+            elif instructions and name == ".text":
+                extensions = read_extensions(file, section.offset, section.size, machine)
         names = Strings(tables[".dynstr"])
         tags = _dynamic_tags(elf, tables[".dynamic"], names)
         versions = dict(_versions(elf, tables[".gnu.version_r"], names))
@@ -58,7 +63,7 @@ def read_elf(file: IO[bytes], *, gpu: bool = True) -> Binary:
     level = tables[".note.gnu.property"].partition(_ISA_NEEDED)[2][:1]
     return Binary(
         system="linux",
-        machine=_MACHINES.get(elf.machine, f"ELF machine {elf.machine}"),
+        machine=machine,
         libraries=tuple(tags[_NEEDED]),
         exported=frozenset(exported),
         needed=needed,
@@ -72,6 +77,8 @@ def read_elf(file: IO[bytes], *, gpu: bool = True) -> Binary:
         isa_level=max(1, int.from_bytes(level).bit_length()),
         executable_stack=next(stacks, elf.machine in _X86),
         units=tuple(units),
+        has_gpu_section=any(name in elf.named for name in _GPU_SECTIONS),
+        extensions=extensions,
         gpu_code_elsewhere=".rocm_kpack_ref" in elf.named,
     )
 

@@ -1,7 +1,7 @@
 """What is known of a wheel once it has been read."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.versions import Numbers
 from wheelyard.wheel.directory import Member
 from wheelyard.wheel.metadata import WheelName
+from wheelyard.wheel.variants import Variants
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,14 @@ class Binary:
     """The x86-64 level that the loader is told to insist on."""
     executable_stack: bool = False
     units: tuple[Unit, ...] = ()
+    has_gpu_section: bool = False
     gpu_code_elsewhere: bool = False
+    extensions: Mapping[str, str] = field(default_factory=dict)
+    """Of the instruction set, each with an example. Read only where a CPU level is claimed."""
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.has_gpu_section or any(library(each).gpu_kind for each in self.libraries)
 
     @cached_property
     def python_modules(self) -> set[str]:
@@ -76,6 +84,11 @@ class Binary:
         return [code for unit in self.units for code in unit]
 
 
+def cuda_majors(binaries: Iterable[Binary]) -> set[int]:
+    needs = (name for each in binaries for name in each.libraries)
+    return {major for name in needs if (major := library(name).cuda_major)}
+
+
 @dataclass(frozen=True)
 class Wheel:
     name: WheelName
@@ -88,6 +101,11 @@ class Wheel:
     binaries: Mapping[str, Binary]
     damaged: Mapping[str, str]
     """Binaries that could not be read, and why."""
+    variants: Variants
+
+    @property
+    def cuda_majors(self) -> set[int]:
+        return cuda_majors(self.binaries.values())
 
     @cached_property
     def library_paths(self) -> dict[str, list[str]]:

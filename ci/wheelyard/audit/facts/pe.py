@@ -74,6 +74,7 @@ def read_pe(file: IO[bytes], *, gpu: bool = True) -> Binary:
             if symbol.name
         },
         units=tuple(units),
+        has_gpu_section=any(section.Name in _GPU_SECTIONS for section in pe.sections),
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import deque
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +16,9 @@ from wheelyard.wheel.archive import files_in
 from wheelyard.wheel.directory import Member
 from wheelyard.wheel.metadata import WheelName, read_record
 from wheelyard.wheel.stream import Archive, MemberReader, open_archive
+from wheelyard.wheel.variants import VARIANTS, read_variants
 
-_TEXTS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
+_TEXTS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt", VARIANTS)
 _HASHES = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b", "blake2s")
 _LIBRARY_NAME = re.compile(r".*\.(pyd|dll|so(\.\d+)*)")
 # GPU code and objects, Mach-O, PE, static libraries, and linker scripts.
@@ -28,10 +30,12 @@ _START = 20
 _MAX_THREADS = 4
 
 
-def _facts(name: str, file: IO[bytes], start: bytes, *, gpu: bool) -> Binary | None:
+def _facts(
+    name: str, file: IO[bytes], start: bytes, *, gpu: bool, instructions: bool = False
+) -> Binary | None:
     """None for anything that the dynamic loader does not load."""
     if is_host_elf(start):
-        return read_elf(file, gpu=gpu)
+        return read_elf(file, gpu=gpu, instructions=instructions)
     if start.startswith(b"MZ") and name.lower().endswith((".pyd", ".dll")):
         from wheelyard.audit.facts.pe import read_pe
 
@@ -57,14 +61,18 @@ def read_folder(folder: Path) -> dict[str, Binary]:
     }
 
 
-def read_wheel(path: Path, name: WheelName) -> Wheel:
+def read_wheel(path: Path, name: WheelName, *, gpu: bool = True) -> Wheel:
+    """Without `gpu`, the GPU code is passed over, which saves inflating it a second time."""
     with open_archive(path) as archive:
         files = [each for each in archive.members if each.is_readable and not each.is_folder]
         tops = {each.name.partition("/")[0] for each in archive.members if "/" in each.name}
         folders = sorted(top for top in tops if top.endswith(".dist-info"))
         wanted = {f"{folder}/{text}": text for folder in folders[:1] for text in _TEXTS}
         texts = {wanted[each.name]: archive.read(each) for each in files if each.name in wanted}
-        scan = _Scan(archive, texts.get("RECORD", b""))
+        variants = read_variants(
+            texts.get(VARIANTS), "".join(folders[:1]).removesuffix(".dist-info")
+        )
+        scan = _Scan(archive, texts.get("RECORD", b""), gpu, variants.cpu_levels)
         scan.run(files)
     return Wheel(
         name=name,
@@ -74,13 +82,16 @@ def read_wheel(path: Path, name: WheelName) -> Wheel:
         texts=texts,
         hashes=scan.hashes,
         binaries=dict(sorted(scan.binaries.items())),
+        variants=variants,
         damaged=dict(sorted(scan.damaged.items())),
     )
 
 
 class _Scan:
-    def __init__(self, archive: Archive, record: bytes) -> None:
-        self._archive = archive
+    def __init__(
+        self, archive: Archive, record: bytes, gpu: bool, with_level: Collection[str]
+    ) -> None:
+        self._archive, self._gpu, self._with_level = archive, gpu, with_level
         self._algorithms: dict[str, str] = {}
         with suppress(DamagedError):  # the rules report it
             stated = ((path, hashed.partition("=")[0]) for path, hashed, _ in read_record(record))
@@ -108,7 +119,10 @@ class _Scan:
         reader = MemberReader(self._archive, member, algorithm)
         try:
             start = reader.read(_START)
-            if binary := _facts(member.name, reader.file, start, gpu=True):
+            has_level = member.name in self._with_level
+            if binary := _facts(
+                member.name, reader.file, start, gpu=self._gpu, instructions=has_level
+            ):
                 self.binaries[member.name] = binary
             elif _LIBRARY_NAME.fullmatch(member.name) and not _OTHER_FORMAT.match(start):
                 self.damaged[member.name] = "It is named like a library, but is none."

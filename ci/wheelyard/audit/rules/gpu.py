@@ -98,10 +98,8 @@ def _runtime(
         )
     uses: dict[str, list[str]] = {"cu": [], "rocm": []}
     for each, parsed in needs.items():
-        if parsed.is_cuda or parsed.is_driver or parsed.stem in ("c10_cuda", "torch_cuda"):
-            uses["cu"].append(each)
-        elif parsed.is_rocm or parsed.stem in ("c10_hip", "torch_hip"):
-            uses["rocm"].append(each)
+        if parsed.gpu_kind:
+            uses[parsed.gpu_kind].append(each)
     for arch in in_order(code.arch for code in binary.gpu_code):
         uses["cu" if isinstance(arch, CudaArch) else "rocm"].append(f"code for {arch}")
     for kind, title in (("cu", "CUDA"), ("rocm", "ROCm")):

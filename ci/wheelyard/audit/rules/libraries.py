@@ -97,8 +97,7 @@ def _cuda_majors_of_torch(declared: Declared, wanted: Expectations) -> set[int]:
     if declared.wheel.name.version.local:
         return set()
     if wanted.torch:
-        needs = (name for each in wanted.torch.libraries.values() for name in each.libraries)
-        return {major for name in needs if (major := library(name).cuda_major)}
+        return wanted.torch.cuda_majors
     rows = [wanted.tables.torch.get(dotted(minor), TorchRow()) for minor in declared.torch_minors]
     targets = [Target.parse(each) for row in rows for each in words(row.targets or [])]
     is_known = all(row.targets for row in rows)

@@ -75,7 +75,7 @@ def _requirement_problems(
 ) -> Iterator[str]:
     binaries = native_binaries(wheel).values()
     abi, minors, label = torch_abi(binaries), declared.torch_minors, wheel.name.label
-    requires = "no torch" if declared.torch is None else f"torch{declared.torch}"
+    requires = declared.torch_text
     if abi is TorchAbi.CXX and len(minors) != 1:
         yield f"torch's C++ ABI ties the binaries to one minor version, but it requires {requires}"
     elif declared.torch is None and (abi is TorchAbi.STABLE or wheel.links_torch):

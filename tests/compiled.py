@@ -1,3 +1,5 @@
+"""Fixtures that compile real libraries, each once."""
+
 import functools
 
 import pytest

@@ -1,0 +1,215 @@
+"""Makes one wheel of several builds of one release."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from wheelyard.audit.auditing import audit_wheel
+from wheelyard.audit.declared import Declared
+from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.facts.elf import read_elf
+from wheelyard.audit.facts.model import Wheel
+from wheelyard.audit.names import library
+from wheelyard.errors import CheckError, SettingsError
+from wheelyard.files import replacing
+from wheelyard.plan.compatibility import listed
+from wheelyard.plan.cpu import cpu_levels
+from wheelyard.plan.targets import merged_label
+from wheelyard.plan.versions import dotted
+from wheelyard.variants.assembly import Build, assemble, distinguishing, module_of
+from wheelyard.variants.by_path import refuse_loading_by_path
+from wheelyard.variants.metadata import any_torch_of, merged_metadata, narrowest, require_alike
+from wheelyard.wheel.artifact import STAMP, stamp
+from wheelyard.wheel.metadata import relabelled, with_stem
+from wheelyard.wheel.rewriting import Content, Packed, contents, write_wheel
+from wheelyard.wheel.stream import MemberReader, open_archive
+from wheelyard.wheel.variants import VARIANTS, Part, Variants
+
+# The label in the names of the .dist-info and .data folders is set last.
+_STEM = "merged"
+_INFO = f"{_STEM}.dist-info"
+_REWRITTEN = [f"{_INFO}/{name}" for name in ("METADATA", "WHEEL", "top_level.txt", STAMP, VARIANTS)]
+
+
+@dataclass(frozen=True)
+class _Input:
+    wheel: Wheel
+    files: dict[str, Packed]
+    """Without the loaders of an earlier merge."""
+    parts: list[Part]
+    builds: list[tuple[str, Build]]
+    """Of every module."""
+
+
+def merge_wheels(paths: Sequence[Path], folder: Path) -> Path:
+    """Returns the new wheel. The order of `paths` does not matter."""
+    if len({path.resolve() for path in paths}) < 2:
+        raise SettingsError("A merge takes at least two wheels.")
+    with ExitStack() as stack:
+        inputs: list[_Input] = []
+        for path in sorted(dict.fromkeys(paths), key=lambda path: (path.name, path)):
+            inputs.append(_read(stack, path, sum(len(each.parts) for each in inputs)))
+        wheels = [each.wheel for each in inputs]
+        require_alike(wheels)
+        parts = [part for each in inputs for part in each.parts]
+        conditions = [part.torch for part in parts if part.torch is not None]
+        metadata = merged_metadata(wheels, any_torch_of(conditions) if conditions else None)
+        files = _merged_files(inputs, parts) | _info_files(inputs)
+        label = merged_label(part.label for part in parts)
+        name, renamed = relabelled(narrowest(wheels).name.text, files, metadata, label)
+        if any((folder / name).resolve() == path.resolve() for path in paths):
+            raise SettingsError(
+                f"The merged wheel would replace {folder / name}.", "Choose another folder."
+            )
+        with replacing(folder / name) as draft:
+            write_wheel(draft, renamed)
+    return folder / name
+
+
+def _read(stack: ExitStack, path: Path, first_part: int) -> _Input:
+    wheel = audit_wheel(path, Expectations(), binaries=False, gpu=False).passed_wheel()
+    for name, reason in wheel.damaged.items():
+        raise CheckError(f"{name} in {path.name} is damaged. {reason}")
+    files = contents(stack.enter_context(open_archive(path)))
+    parts = list(wheel.variants.parts or [_part_of(wheel)])
+    known = [
+        (module, each) for module, variants in wheel.variants.modules.items() for each in variants
+    ]
+    builds = []
+    for number, part in enumerate(parts):
+        has_runtime = any(library(name).stem == "cudart" for name in part.files)
+        for name in part.files:
+            if module := module_of(name, wheel.binaries[name]):
+                levels = {
+                    each.cpu
+                    for _, each in known
+                    if each.file == name and each.part in (None, number)
+                }
+                for cpu in sorted(levels or {None}, key=str):
+                    build = Build(
+                        name,
+                        files[name],
+                        wheel.binaries[name],
+                        cpu,
+                        part,
+                        first_part + number,
+                        has_runtime,
+                    )
+                    builds.append((with_stem(module, _STEM), build))
+    loaders = {f"{module}.py" for module in wheel.variants.modules}
+    own = {with_stem(name, _STEM): each for name, each in files.items() if name not in loaders}
+    return _Input(wheel, own, parts, builds)
+
+
+def _part_of(wheel: Wheel) -> Part:
+    label, torch = wheel.name.label, Declared(wheel).torch
+    majors = [f"cu{each}" for each in wheel.cuda_majors]
+    conditions = None if torch is None else str(torch)
+    if label and label.torch_minor and len(Declared(wheel).torch_minors) != 1:
+        conditions = f"=={dotted(label.torch_minor)}.*"
+    return Part(
+        label=wheel.name.version.local,
+        target=str(label.target) if label else majors[0] if len(majors) == 1 else None,
+        torch=conditions,
+        files=tuple(wheel.binaries),
+    )
+
+
+def _merged_files(inputs: Sequence[_Input], parts: Sequence[Part]) -> dict[str, Content]:
+    builds: dict[str, list[Build]] = defaultdict(list)
+    for module, build in (each for one in inputs for each in one.builds):
+        builds[module].append(build)
+    modules = {
+        module: _told_apart(found)
+        for module, found in builds.items()
+        if len({each.content.hash for each in found}) > 1 or any(each.cpu for each in found)
+    }
+    replaced = {with_stem(each.path, _STEM) for module in modules for each in builds[module]}
+    shared = dict(_shared_files(inputs, replaced))
+    refuse_loading_by_path(shared, modules)
+    files, listed_modules = assemble(inputs[0].wheel.name.project, modules)
+    new_parts = []
+    for number, part in enumerate(parts):
+        kept = {with_stem(name, _STEM) for name in part.files} - replaced
+        own = {
+            each.file
+            for variants in listed_modules.values()
+            for each in variants
+            if each.part == number
+        }
+        new_parts.append(msgspec.structs.replace(part, files=tuple(sorted(kept | own))))
+    description = Variants(parts=tuple(new_parts), modules=listed_modules).encode()
+    return {**shared, **files, f"{_INFO}/{VARIANTS}": description}
+
+
+def _shared_files(inputs: Sequence[_Input], replaced: set[str]) -> Iterator[tuple[str, Packed]]:
+    first: dict[str, tuple[Packed, _Input]] = {}
+    for number, one in enumerate(inputs):
+        for name, content in one.files.items():
+            if name in replaced or name in _REWRITTEN:
+                continue
+            other, owner = first.setdefault(name, (content, one))
+            if other.hash == content.hash:
+                yield name, other
+            elif name.startswith(f"{_INFO}/sboms/"):  # each lists what was bundled with its build
+                yield name.replace("/sboms/", f"/sboms/{number}-"), content
+            else:
+                is_library = content.member.name in one.wheel.binaries
+                raise CheckError(
+                    f"{content.member.name} differs between {owner.wheel.name.text} and "
+                    f"{one.wheel.name.text}.",
+                    "It is no Python module, so whatever loads it by its name would pass the "
+                    "loader by. "
+                    "Link it into the module, or give it a PyInit function and import it."
+                    if is_library
+                    else "Only native modules may differ. Make that file the same in every build.",
+                )
+
+
+def _told_apart(builds: list[Build]) -> list[Build]:
+    """Builds that nothing else tells apart may be for different CPUs, which their code shows."""
+    if _has_twins(builds) and builds[0].binary.system == "linux":
+        builds = [replace(each, cpu=each.cpu or _lowest_level(each)) for each in builds]
+    if _has_twins(builds):
+        labels = listed(sorted({(each.part and each.part.label) or "no label" for each in builds}))
+        raise CheckError(
+            f"{builds[0].path} differs between builds that are for the same torch, GPU stack and "
+            f"CPU level ({labels}).",
+            "Each wheel must say what it is for, in its label or its requirement on torch.",
+        )
+    return builds
+
+
+def _has_twins(builds: list[Build]) -> bool:
+    contents_by_name = defaultdict(set)
+    for build, words in zip(builds, distinguishing(builds), strict=True):
+        contents_by_name[tuple(words.values())].add(build.content.hash)
+    return any(len(each) > 1 for each in contents_by_name.values())
+
+
+def _lowest_level(build: Build) -> str:
+    reader = MemberReader(build.content.archive, build.content.member)
+    used = read_elf(reader.file, gpu=False, instructions=True).extensions
+    for name, level in cpu_levels(build.binary.machine).items():
+        if used.keys() <= {each.name for each in level.features}:
+            return name
+    raise CheckError(f"{build.path} uses instructions that no CPU level has: {listed(used)}.")
+
+
+def _info_files(inputs: Sequence[_Input]) -> dict[str, Content]:
+    def texts(name: str) -> list[bytes | None]:
+        found = (each.files.get(f"{_INFO}/{name}") for each in inputs)
+        return [each.read() if each else None for each in found]
+
+    files: dict[str, Content] = {
+        f"{_INFO}/WHEEL": narrowest([each.wheel for each in inputs]).texts["WHEEL"]
+    }
+    if names := sorted({name for text in texts("top_level.txt") for name in (text or b"").split()}):
+        files[f"{_INFO}/top_level.txt"] = b"\n".join([*names, b""])
+    if any(stamps := set(texts(STAMP))):
+        files[f"{_INFO}/{STAMP}"] = (len(stamps) == 1 and stamps.pop()) or stamp(None)
+    return files
