@@ -14,8 +14,8 @@ _REPO = "/api/repos/acme/tiny"
 
 
 class GitHub:
-    def __init__(self, has_tag):
-        self.url, self.has_tag = None, has_tag
+    def __init__(self, commit_of):
+        self.url, self.commit_of = None, commit_of
         self.releases, self.assets, self.ids = {}, {}, itertools.count(1)
         self.page_limit, self.digests, self.immutable = 3, True, False
         self.private, self.can_push = False, True
@@ -80,6 +80,8 @@ class GitHub:
             case "GET", ["releases"]:
                 seen = [each for each in self.releases.values() if signed_in or not each["draft"]]
                 return self._page(seen, parts, query)
+            case "GET", ["commits", "tags", name]:
+                return (200, {"sha": self.commit_of(name)}) if self.commit_of(name) else (422, {})
             case "POST", ["releases"]:
                 return 201, self._published(self.add_release(**json.loads(body)))
             case "PATCH", ["releases", number]:
@@ -100,7 +102,7 @@ class GitHub:
     def _published(self, release):
         if not release["draft"]:
             # The real one would make the tag itself, on the default branch.
-            assert self.has_tag(release["tag_name"])
+            assert self.commit_of(release["tag_name"])
             release["immutable"] = self.immutable
         return release
 
@@ -143,8 +145,8 @@ class GitHub:
 
 
 @contextmanager
-def running_github(has_tag):
-    github = GitHub(has_tag)
+def running_github(commit_of):
+    github = GitHub(commit_of)
 
     class Handler(BaseHTTPRequestHandler):
         def handle_any(self):

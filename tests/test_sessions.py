@@ -113,3 +113,11 @@ def test_a_killed_build_finishes_when_run_again(project, tmp_path):
     assert not (project.root / "dist").exists()
     run(*command, cwd=project.root)
     assert len(os.listdir(project.root / "dist")) == 1
+
+
+def test_a_repository_of_only_pure_packages(project):
+    project.configure("cpu", torch=False, extra='[project]\nname = "tiny"\nversion = "1"')
+    settings = (project.root / "pyproject.toml").read_text()
+    project.write({"pyproject.toml": settings.replace("python =", 'kind = "pure"\npython =')})
+    project.command("nox", "-s", "build")
+    assert sorted(os.listdir(project.root / "dist")) == ["tiny-1-py3-none-any.whl", "tiny-1.tar.gz"]

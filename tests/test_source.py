@@ -1,7 +1,7 @@
 import pytest
 
 from projects import Project, run
-from wheelyard.builders.source import stage
+from wheelyard.builders.source import changes, stage
 from wheelyard.errors import SettingsError
 from wheelyard.toolchain.cache import Cache
 
@@ -113,3 +113,11 @@ def test_a_cache_inside_the_project_stays_behind(project, tmp_path, in_git):
     cache = Cache(project.root / "ci/cache", tmp_path, 0)
     (cache.locks / "held").touch()
     assert staged(project, tmp_path)[1] == ["setup.py"]
+
+
+@pytest.mark.parametrize("name", ["lib.h", "new.h"])
+def test_a_change_within_a_submodule_is_a_change(with_submodule, name):
+    with_submodule.git("config", "submodule.third/lib.ignore", "dirty")
+    assert changes(with_submodule.root, ()) == []
+    with_submodule.write({f"third/lib/{name}": "edited"})
+    assert changes(with_submodule.root, ()) == [f"third/lib/{name}"]

@@ -38,7 +38,13 @@ def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words:
     from wheelyard.builders.matrix import build_session
 
     parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")
-    build_session(plan, name, plain=parser.parse_args(words).plain)
+    plain = parser.parse_args(words).plain
+    if all(package.is_pure for package in plan.packages):
+        from wheelyard.builders.pure import build_all_pure
+
+        build_all_pure(plan)
+        return
+    build_session(plan, name, plain=plain)
     if plan.merges and not name:
         from wheelyard.release.making import run_merge_session
 

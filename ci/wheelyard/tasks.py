@@ -148,17 +148,23 @@ def index(
         "version": "Such as 1.2.0",
         "reason": "What pip tells those who still ask for it",
         "undo": "Offer it again",
+        "project": "Only this one, rather than all of this repository's packages",
         "out": "The index's folder, if not the one in the settings",
     }
 )
 def yank(
-    _: Context, version: str, reason: str | None = None, undo: bool = False, out: str | None = None
+    _: Context,
+    version: str,
+    reason: str | None = None,
+    undo: bool = False,
+    out: str | None = None,
+    project: str | None = None,
 ) -> None:
     """Have installers pass over a version, unless it is pinned."""
     from wheelyard.release.indexing import yank
 
     with exit_on_error():
-        yank(_plan(), version, reason, undo=undo, out=_path(out))
+        yank(_plan(), version, reason, undo=undo, out=_path(out), project=project)
 
 
 ns = Collection(plan, lock, compare, bump, tag, status, release, index, yank)

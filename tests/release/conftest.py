@@ -8,6 +8,7 @@ from projects import Project, run
 from wheelyard import web
 from wheelyard.builders.pure import build_sdist
 from wheelyard.builders.source import take_snapshot
+from wheelyard.git import Git
 from wheelyard.toolchain.cache import Cache
 from worlds import FILES, PASSWORD, SETTINGS, World, network_settings, running_pypiserver
 
@@ -53,7 +54,7 @@ def new_world(servers, built, tmp_path_factory, monkeypatch):
         run("git", "init", "-q", "--bare", folder / "remote.git")
         project.git("remote", "add", "origin", "../remote.git")
         world, url = World(project, github, packages), github.url
-        GitHub.__init__(github, lambda tag: tag in world.remote.git("tag").split())
+        GitHub.__init__(github, lambda tag: Git(world.remote.root).resolve(f"{tag}^{{commit}}"))
         github.url = url
         for path in packages.iterdir():
             path.unlink()

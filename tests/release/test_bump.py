@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from wheelyard.errors import WheelyardError
 from wheelyard.release.bump import bump, tag
-from wheelyard.release.changelog import dated
+from wheelyard.release.changelog import dated, section
 from wheelyard.release.versions import next_version
 
 COMPANION = '[tool.wheelyard.packages.helper]\npath = "helper"'
@@ -41,6 +41,8 @@ def test_the_next_version(case):
         ("version.py", b"# 0.1\n__version__: str = '1.0'  # 0.9\n"),
         ("version.txt", b"\xef\xbb\xbf1.0\r\n"),
         ("setup.py", b'setup(name="tiny", version="1.0", python_requires=">=3.9")\n'),
+        ("setup.py", b'def get(version="12.3"): ...\nV = "1.0"\nsetup(\n    version=V,\n)\n'),
+        ("version.py", b'VERSION = "1.0"\n__version__ = version = "1.0"\n'),
         ("setup.cfg", b"[metadata]\nname = tiny\nversion = 1.0\n"),
         ("src/tiny/__init__.py", b'"""Tiny."""\n\n__version__ = "1.0"\n'),
         (
@@ -68,6 +70,8 @@ def two(project):
             "version.py": '__version__ = "1.0"',
             "tiny/__init__.py": '__version__ = "1.0"',
             "vendored/__init__.py": '__version__ = "7.1"',
+            "tiny/_version.py": '__version__ = "unknown"',
+            "requirements.txt": "Helper[all] == 1.0\nother==1.0\n",
             "helper/version.txt": "1.0",
             "CHANGELOG.md": "# Changes\n\n## Unreleased\n\n- Faster.\n",
         }
@@ -77,7 +81,14 @@ def two(project):
 def test_every_package_and_the_changelog(two):
     two.command("invoke", "bump", "patch", "tag")
     changed = two.git("show", "--name-only", "--format=").split()
-    assert changed == ["CHANGELOG.md", "helper/version.txt", "tiny/__init__.py", "version.py"]
+    assert changed == [
+        "CHANGELOG.md",
+        "helper/version.txt",
+        "requirements.txt",
+        "tiny/__init__.py",
+        "version.py",
+    ]
+    assert (two.root / "requirements.txt").read_text() == "Helper[all] == 1.0.1\nother==1.0\n"
     assert f"## 1.0.1 - {datetime.now(UTC).date()}\n" in (two.root / "CHANGELOG.md").read_text()
     assert two.git("describe") == "v1.0.1\n"  # which finds annotated tags only
     tag(two.plan())
@@ -128,3 +139,8 @@ def test_a_hook_that_refuses_leaves_the_files_as_they_were(two):
 )
 def test_dating_a_changelog(before, after):
     assert dated(before, Version("1.1"), date(2027, 1, 2)) == after
+
+
+def test_a_section_of_the_changelog_keeps_its_code():
+    own = "```sh\n# old\n```\n### More\nText."
+    assert section(f"# All\n## 1.10\nNo.\n## [1.1] - today\n{own}\n## 1.0\n", Version("1.1")) == own

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pytest
 
 from indexes import ANY, SITE, resolved
-from projects import Project, run
+from projects import Project, run, write_files
 from wheels import make_wheel
 from wheelyard.errors import WheelyardError
 from wheelyard.index.links import read_links
@@ -256,13 +256,47 @@ def test_i9_a_page_of_appended_lines_is_adopted(wheels, index, tmp_path, capsys)
     assert f"tiny-2-{ANY}.whl is listed with two hashes" in capsys.readouterr().out
     urls = [link.url.removesuffix(f"-{ANY}.whl") for link in read_links(page.read_text())]
     assert urls[:3] == [one.replace("+", "%2B"), two, two]
-    assert (tmp_path / "out/index.before-wheelyard.html").read_text() == "<h1>Ours</h1>"
+    assert "a" * 64 in page.with_name("index.before-wheelyard.html").read_text()
+    assert (tmp_path / "out/index.html").read_text() == "<h1>Ours</h1>"
+    assert "Install tiny" in (tmp_path / "out/wheelyard.html").read_text()
     with page.open("a") as old_script:
         old_script.write(line("tiny-4", "d"))
     expected = {"cu128/tiny": ["1+cu128", "2", "2", "3+cu128", "4"]}
     assert index() == expected
     (tmp_path / "out" / MANIFEST).unlink()
     assert index() == expected
+
+
+def test_i9_other_layouts_lose_no_link(wheels, index, tmp_path):
+    link = f'<a href="tiny-1+cu124torch2.6-{ANY}.whl">x</a>'
+    kept = dict.fromkeys(["tiny/index.html", "cu124/index.html", "docs/install/index.html"], link)
+    write_files(tmp_path / "out", kept | {"cu124/torch2.6/tiny/index.html": link})
+    wheels("2+cu124torch2.6")
+    assert index()["cu124/torch2.6/tiny"] == ["1+cu124torch2.6", "2+cu124torch2.6"]
+    assert {name: (tmp_path / "out" / name).read_text() for name in kept} == kept
+
+
+def test_a_wrong_address_can_be_corrected(wheels, index, tmp_path):
+    wheels("1+cpu")
+    assert "holds a password" in refusal(index, "http://me:secret@127.0.0.1:1/")
+    for base, verify, expected in (
+        ("typo", False, "typo"),
+        ("other", True, "typo"),
+        ("../wheels", True, "../wheels"),
+    ):
+        index(base, verify=verify)
+        assert read_manifest(tmp_path / "out")[0].url.startswith(f"{expected}/")
+
+
+def test_a_yank_leaves_other_projects_alone(wheels, index, project, tmp_path):
+    wheels("1+cpu")
+    wheels("1+cpu", project="other")
+    write_files(tmp_path, {"out/cpu/tiny/index.html": '<a href="tiny-1.tar.gz">x</a>'})
+    index()
+    yank = ["invoke", "yank", "1", "--reason=Wrong", f"--out={tmp_path}/out"]
+    assert "--project" in project.configure("cpu", torch=False).command(*yank, check=False).stdout
+    project.command(*yank, "--project=Tiny")
+    assert [each.yanked for each in read_manifest(tmp_path / "out")] == [None, "Wrong", "Wrong"]
 
 
 def test_i10_an_empty_folder_and_spellings_of_a_channel(wheels, index, tmp_path):

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from github_stand_in import TOKEN
-from projects import dist_info_file, run
+from projects import dist_info_file, job_for, run
 from wheels import make_wheel
 from wheelyard import process
 from wheelyard.errors import WheelyardError
@@ -20,6 +20,8 @@ from wheelyard.release import releasing
 from wheelyard.release.destinations.base import Upload
 from wheelyard.release.outlets import open_destinations
 from wheelyard.release.state import Release
+from wheelyard.testing.running import run_tests
+from wheelyard.wheel.artifact import Artifact
 from worlds import CPU, CUDA, HELPER, PASSWORD, SETTINGS, UNLABELLED, folder_content
 
 SDISTS = ["tiny-1.0.tar.gz", "zhelper-1.0.tar.gz"]
@@ -389,3 +391,65 @@ def test_an_upload_is_streamed(world, monkeypatch, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (sum(sizes), peak < 4 * 2**20) == (40 * 2**20, True)
+
+
+def test_a_failure_on_another_machine_is_not_overruled(world, artifacts):
+    (report,) = artifacts.rglob("*cu121*.test.json")
+    report.write_text(report.read_text().replace('"failure": null', '"failure": "Wrong sums"'))
+    assert "3.12-cu121 on another machine. Wrong sums" in refusal(world, wheels=artifacts)
+    assert world.is_untouched()
+
+
+def test_wheels_in_the_projects_root_excuse_no_edit(world):
+    (world.root / "answer.cpp").write_text("edited")
+    assert "has changes: answer.cpp" in refusal(world, wheels=world.root)
+
+
+def test_a_tag_that_went_to_a_fork(world):
+    run("git", "init", "-q", "--bare", world.root.parent / "fork.git")
+    world.project.git("remote", "set-url", "origin", "../fork.git")
+    assert "acme/tiny does not have v1.0" in refusal(world)
+    assert not world.github.releases
+
+
+def test_what_people_attach_to_the_draft_stays(world):
+    release = world.github.add_release("v1.0", draft=True, body="Their words")
+    world.github.add_asset(release, "tiny-1.0+rocm700-py3-none-any.whl", b"theirs")
+    world.release()
+    assert (len(world.github.files(release)), release["body"][:11]) == (9, "Their words")
+
+
+def test_a_package_does_not_reach_pypi_without_its_companion(world):
+    edit(
+        world,
+        "pyproject.toml",
+        'packages.zhelper.path = "helper"',
+        'packages.zhelper = { path = "helper", publish = ["github"] }',
+    )
+    assert "tiny requires zhelper, which would not be on private" in refusal(world, "cu121")
+    assert world.is_untouched()
+
+
+def test_a_web_page_in_the_place_of_the_api(world):
+    world.github.troubles = [("GET", "/api/", (200, b"<html>", {"Content-Type": "text/html"}))] * 2
+    assert "answered with a web page" in refusal(world)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"acme/kern/__init__.py": "raise ImportError('broken')"}, "Could not import acme.kern"),
+        (
+            {"kern.py": "raise OSError('libcuda.so.1: cannot open shared object file')"},
+            "this is a cpu wheel",
+        ),
+        ({"kern/__init__.py": "", "kern/extra/__init__.py": "1 / 0"}, "imported; no tests ran"),
+        ({"data/a.txt": ""}, "installed; no tests ran"),
+    ],
+)
+def test_what_imported_means(project, tmp_path, monkeypatch, files, message):
+    plan = project.configure("cpu", torch=False).plan()
+    assert job_for(plan).python
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    wheel = Artifact.read(make_wheel(tmp_path, files, version="1.0+cpu"))
+    assert message in str(run_tests(plan, plan.cells[0], [wheel], project.root, None))

@@ -7,7 +7,7 @@ from pathlib import Path
 from wheelyard import process
 from wheelyard.builders.backend import make_sdist
 from wheelyard.builders.diagnosis import explain
-from wheelyard.builders.source import Snapshot
+from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.builders.workspace import Job
 from wheelyard.errors import CheckError
 from wheelyard.git import environ_outside_git
@@ -18,6 +18,12 @@ from wheelyard.plan.packages import Package
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.lockfile import Lock
 from wheelyard.wheel.artifact import Artifact, copy_stamped
+
+
+def build_all_pure(plan: Plan) -> None:
+    with take_snapshot(plan, Cache.from_environment()) as snapshot:
+        for package in plan.packages:
+            print(build_pure(plan, snapshot, package).path)
 
 
 def build_pure(plan: Plan, snapshot: Snapshot, package: Package) -> Artifact:

@@ -1,6 +1,7 @@
 """A clean copy of the checkout, so that no build writes to it or picks up its leftovers."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.toolchain.cache import CACHE_TAG, Cache
 
 _OUTPUT_FOLDERS = {"build", "dist", DEFAULT_FOLDER, ".nox", ".tox", ".eggs"}
+_OF_AN_INDEX = re.compile(r"(^|/)(index\.html|wheelyard-index\.json)$")
 _GITLINK = "160000"
 
 
@@ -51,11 +53,20 @@ def committed_tree(project: Path, outputs: Sequence[Path]) -> str | None:
 def changes(project: Path, outputs: Sequence[Path]) -> list[str]:
     """The files that a build would see otherwise than they are committed."""
     top = repository_of(project) or project
-    entries = Git(top)("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
-    edited = [entry[3:] for entry in entries.split("\0")[:-1]]
-    written = [*outputs, project / DEFAULT_FOLDER]
-    edited = [name for name in edited if not any(map((top / name).is_relative_to, written))]
-    return [*edited, *_new_files(top, project, outputs)]
+    return list(_changes(top, project, outputs))
+
+
+def _changes(top: Path, project: Path, outputs: Sequence[Path]) -> Iterator[str]:
+    options = ("--no-renames", "--untracked-files=no", "--ignore-submodules=dirty")
+    for entry in Git(top)("status", "--porcelain", "-z", *options).split("\0")[:-1]:
+        name = entry[3:]
+        # An index that is committed beside the sources is changed by the release itself.
+        if not (any(map((top / name).is_relative_to, outputs)) and _OF_AN_INDEX.search(name)):
+            yield name
+    yield from _new_files(top, project, outputs)
+    for name in _submodules(top):
+        if (top / name / ".git").exists():
+            yield from (f"{name}/{each}" for each in _changes(top / name, top / name, ()))
 
 
 def stage(
@@ -139,7 +150,7 @@ def _loose_files(project: Path, outputs: Sequence[Path]) -> Iterator[Path]:
 
 
 def _is_leftover(project: Path, path: Path, outputs: Sequence[Path]) -> bool:
-    if any(map(path.is_relative_to, outputs)):
+    if any(path.is_relative_to(each) and not project.is_relative_to(each) for each in outputs):
         return True
     parts = path.relative_to(project).parts
     if parts[0] in _OUTPUT_FOLDERS or {"__pycache__", ".git"}.intersection(parts):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
 
 from wheelyard.errors import CheckError
 from wheelyard.index.links import Link, read_links
@@ -43,19 +43,28 @@ def with_adopted(root: Path, records: list[Record]) -> tuple[list[Record], list[
     return list(known.values()), notes
 
 
+def lists_files(page: str) -> bool:
+    return any(_DISTRIBUTION.fullmatch(link.name) for link in read_links(page))
+
+
 def _links(root: Path, *, own_too: bool) -> Iterator[Record]:
-    for path in sorted([*root.glob("*/index.html"), *root.glob("*/*/index.html")]):
+    """From the pages of projects, which are all that a pip with one of these channels reads."""
+    for path in sorted([*root.glob("*/*/index.html"), *root.glob("*/torch*/*/index.html")]):
         folder = path.parent.relative_to(root)
         page = path.read_text(encoding="utf-8-sig", errors="replace")
         for link in read_links(page if own_too or is_foreign(page) else page.partition(END)[2]):
-            if named := _DISTRIBUTION.fullmatch(link.name):
-                yield _record(link, canonicalize_name(named[1]), folder)
+            named = _DISTRIBUTION.fullmatch(link.name)
+            if named and canonicalize_name(named[1]) == canonicalize_name(folder.name):
+                yield _record(link, canonicalize_name(folder.name), folder)
 
 
 def _record(link: Link, project: str, folder: Path) -> Record:
     url, version = link.url.replace("+", "%2B"), None
-    with suppress(CheckError):
-        version = WheelName.parse(link.name).version
+    with suppress(CheckError, InvalidSdistFilename):
+        is_wheel = link.name.endswith(".whl")
+        version = (
+            WheelName.parse(link.name).version if is_wheel else parse_sdist_filename(link.name)[1]
+        )
     metadata = link.attributes.get(
         "data-core-metadata", link.attributes.get("data-dist-info-metadata", "")
     )
@@ -66,7 +75,8 @@ def _record(link: Link, project: str, folder: Path) -> Record:
         targets=(folder.parts[0],),
         version=str(version) if version else None,
         sha256=link.sha256,
-        torch_minor=label_torch(version.local or "") if version else None,
+        torch_minor=label_torch((version and version.local) or "")
+        or label_torch(str(folder.parent)),
         requires_python=link.attributes.get("data-requires-python"),
         metadata_sha256=metadata.partition("sha256=")[2] or None,
         yanked=link.attributes.get("data-yanked"),

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import url2pathname
 
+from msgspec.structs import replace
+
 from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import Expectations
 from wheelyard.errors import SettingsError
@@ -19,6 +21,7 @@ from wheelyard.index.probe import Probe
 from wheelyard.index.records import label_targets, make_record
 from wheelyard.index.store import FolderIndex
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.packages import check_url
 from wheelyard.toolchain.cache import Cache
 from wheelyard.wheel.metadata import WheelName
 
@@ -35,22 +38,30 @@ class Request:
 
 
 def index_wheels(index: FolderIndex, request: Request) -> None:
+    if "://" in (request.base_url or ""):
+        check_url("--base-url", request.base_url)
     wheels = _chosen(request)
     hashes = _hashes(request.wheels, list(wheels))
     old = index.records()
     known = {(each.name, each.sha256): each for each in old}
-    new, probe = [], Probe(index.root)
+    new, moves, probe = [], {}, Probe(index.root)
     for path, targets in wheels.items():
         listed_as = known.get((path.name, hashes[path]))
         if not listed_as or not listed_as.size or not set(targets) <= set(listed_as.targets):
             new.append((path, *_record(request, probe, path, hashes[path], targets)))
+        elif request.base_url and (url := _url(request, path)) != listed_as.url:
+            if request.verify and probe.serves(url, listed_as.size):
+                moves[path.name] = url
+            else:
+                print(f"{path.name} stays at its listed address: it was not seen at the new one.")
     records = [record for _, record, _ in new]
     with_records(old, records)  # refuses changed bytes before anything is copied
     for path, record, metadata in new if request.base_url is None else ():
         copy = index.root / url2pathname(record.url)
         copy_whole(path, copy)
         write_whole(Path(f"{copy}.metadata"), metadata)
-    notes = index.update(lambda current: with_records(current, records), "Index wheels")
+    notes = index.update(lambda old: _moved(with_records(old, records), moves), "Index wheels")
+    notes += [f"{len(moves)} wheels have a new address."] * bool(moves)
     print(*notes, f"{len(new)} of {len(wheels)} wheels were new to {index}.", sep="\n")
     if probe.unreachable:
         print(f"Whether they are served was not checked: {probe.unreachable}")
@@ -106,13 +117,24 @@ def _hashes(folder: Path, paths: list[Path]) -> dict[Path, str]:
     return hashes
 
 
+def _url(request: Request, path: Path) -> str:
+    base = request.base_url or f"{FILES}/{{tag}}"
+    return file_url(base.replace("{tag}", tag_of(WheelName.parse(path.name).version)), path.name)
+
+
+def _moved(records: list[Record], urls: dict[str, str]) -> list[Record]:
+    return [
+        replace(each, url=urls[each.name], metadata_sha256=None) if each.name in urls else each
+        for each in records
+    ]
+
+
 def _record(
     request: Request, probe: Probe, path: Path, sha256: str, targets: list[str]
 ) -> tuple[Record, bytes]:
     audit = audit_wheel(path, Expectations(), binaries=False)
     wheel = audit.passed_wheel()
-    base = request.base_url or f"{FILES}/{{tag}}"
-    url = file_url(base.replace("{tag}", tag_of(wheel.name.version)), path.name)
+    url = _url(request, path)
     metadata, has_metadata = wheel.texts["METADATA"], request.base_url is None
     if request.base_url and request.verify:
         probe.require(url, wheel.size)

@@ -69,7 +69,7 @@ def offers(records: Iterable[Record], tables: Compatibility) -> list[Offer]:
             continue
         by_version: dict[tuple[str, str], list[Record]] = defaultdict(list)
         for record in listed:
-            if record.version and record.yanked is None:
+            if record.version and record.yanked is None and record.name.endswith(".whl"):
                 by_version[record.project, record.version].append(record)
         newest = {}
         for project, version in sorted(by_version, key=lambda key: _preference(key[1])):

@@ -1,6 +1,7 @@
 """Asks whether a file is at the address that an index is about to give for it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import url2pathname
@@ -36,6 +37,12 @@ class Probe:
                 "Upload the wheel first, or correct --base-url. If you upload it later, pass "
                 "--no-verify. The index is unchanged.",
             )
+
+    def serves(self, url: str, size: int) -> bool:
+        with suppress(CheckError):
+            self.require(url, size)
+            return not self.unreachable
+        return False
 
     def has(self, url: str, content: bytes) -> bool:
         if path := self._local(url):

@@ -14,7 +14,7 @@ from filelock import FileLock
 from wheelyard.errors import PublishError
 from wheelyard.files import write_whole
 from wheelyard.git import Git
-from wheelyard.index.adoption import is_foreign, with_adopted
+from wheelyard.index.adoption import is_foreign, lists_files, with_adopted
 from wheelyard.index.landing import landing_page
 from wheelyard.index.manifest import MANIFEST, Record, encode_manifest, read_manifest
 from wheelyard.index.pages import channel_pages
@@ -24,7 +24,13 @@ from wheelyard.process import ProcessError
 Change = Callable[[list[Record]], list[Record]]
 
 _LOCK = ".wheelyard.lock"
+_LANDING_BESIDE = "wheelyard.html"
 _PUSHES = 8
+
+
+def _foreign_page(path: Path) -> str:
+    page = path.read_text("latin-1") if path.exists() else ""
+    return page if is_foreign(page) else ""
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,14 @@ class Site:
         records, notes = with_adopted(root, read_manifest(root))
         records = change(records)
         files = {MANIFEST: encode_manifest(records)}
-        files |= {name: page.encode() for name, page in channel_pages(records)}
-        files["index.html"] = landing_page(records, self.url, self.tables).encode()
+        for name, page in channel_pages(records):
+            # A page of files under a channel's own name is for --find-links, and not ours to drop.
+            if name.count("/") > 1 or not lists_files(_foreign_page(root / name)):
+                files[name] = page.encode()
+        landing = _LANDING_BESIDE if _foreign_page(root / "index.html") else "index.html"
+        files[landing] = landing_page(records, self.url, self.tables).encode()
+        if landing == _LANDING_BESIDE and not (root / landing).exists():
+            notes.append(f"index.html is someone else's page, so the landing page is {landing}.")
         paths = {root / name: content for name, content in files.items()}
         stale = {
             path: new
@@ -52,7 +64,7 @@ class Site:
     def write(self, root: Path, change: Change) -> list[str]:
         files, notes = self.outdated(root, change)
         for path, content in files.items():
-            if path.suffix == ".html" and path.exists() and is_foreign(path.read_text("latin-1")):
+            if path.suffix == ".html" and _foreign_page(path):
                 kept = shutil.copyfile(path, path.with_name("index.before-wheelyard.html"))
                 notes.append(f"The old page is kept as {kept.relative_to(root)}.")
             write_whole(path, content)
@@ -142,10 +154,10 @@ class GitIndex:
         own = Git(self.project)
         url = own.ask("remote", "get-url", "--push", "--", self.remote) or self.remote
         url = str((self.project / url).resolve()) if (self.project / url).exists() else url
-        pattern = r"^(user|credential|http|url)\.|^core\.sshcommand$"
-        settings = (
-            own.ask("config", "--local", "--includes", "--null", "--get-regexp", pattern) or ""
-        )
+        query = ("--includes", "--null", "--get-regexp")
+        # The user's own apply anyway, except those that depend on the folder. Lists would double.
+        settings = own.ask("config", *query, r"^user\.|^core\.sshcommand$") or ""
+        settings += own.ask("config", "--local", *query, r"^(credential|http|url)\.") or ""
         pairs = [entry.partition("\n")[::2] for entry in settings.split("\0")[:-1]]
         with tempfile.TemporaryDirectory() as folder:
             git = Git(

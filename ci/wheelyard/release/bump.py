@@ -1,16 +1,23 @@
 """`invoke bump` and `invoke tag`."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.git import Git
 from wheelyard.index.hosting import tag_of
 from wheelyard.plan.matrix import Plan
+from wheelyard.plan.settings import read_toml
 from wheelyard.release.changelog import dated, find_changelog
 from wheelyard.release.repository import Repository
 from wheelyard.release.versions import PARTS, next_version, parse_version, version_sites
+
+_REQUIREMENT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
+_PIN = re.compile(rb"(?P<start>(?P<name>[\w.-]+)(?:\[[\w, -]*\])? *== *)(?P<version>[\w.!]+)")
 
 
 def bump(plan: Plan, wanted: str) -> None:
@@ -34,6 +41,7 @@ def bump(plan: Plan, wanted: str) -> None:
         raise CheckError(f"{tag_of(version)} is already a tag.", "Choose a later version.")
     repository.require_forwards(version)
     edits = {site.path: site.rewritten(version) for site in sites}
+    _update_pins(plan, edits, set(current), version)
     changelog = find_changelog(plan)
     if changelog and (text := dated(changelog.read_bytes(), version, datetime.now(UTC).date())):
         edits[changelog] = text
@@ -43,6 +51,29 @@ def bump(plan: Plan, wanted: str) -> None:
     print(
         f"Committed {version} to {', '.join(str(path.relative_to(plan.root)) for path in edits)}."
     )
+
+
+def _update_pins(plan: Plan, edits: dict[Path, bytes], old: set[Version], new: Version) -> None:
+    """Where one package requires exactly the old version of another."""
+    main = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name")
+    names = {
+        canonicalize_name(str(each))
+        for each in (main, *(each.name for each in plan.packages))
+        if each
+    }
+
+    def update(pin: re.Match[bytes]) -> bytes:
+        is_ours = canonicalize_name(pin["name"].decode()) in names and pin[
+            "version"
+        ].decode() in map(str, old)
+        return pin["start"] + str(new).encode() if is_ours else pin[0]
+
+    for package in plan.packages:
+        for name in Git(plan.root / package.path).files("--", *_REQUIREMENT_FILES):
+            path = plan.root / package.path / name
+            content = edits.get(path) or path.read_bytes()
+            if (updated := _PIN.sub(update, content)) != content:
+                edits[path] = updated
 
 
 def _commit(repository: Repository, edits: dict[Path, bytes], version: Version) -> None:

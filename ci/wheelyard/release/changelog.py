@@ -45,4 +45,6 @@ def section(changelog: str, version: Version) -> str:
     if not (found := re.search(heading, changelog, re.MULTILINE)):
         return ""
     rest = changelog[found.end() :]
-    return re.split(rf"(?m)^#{{1,{len(found[1])}}} ", rest)[0].strip()
+    # A comment in a block of code looks like a heading.
+    marks = re.finditer(rf"(?ms)^(```|~~~).*?^\1|^#{{1,{len(found[1])}}} ", rest)
+    return rest[: next((each.start() for each in marks if not each[1]), None)].strip()

@@ -80,7 +80,9 @@ def _newest(plan: Plan, cells: Sequence[Cell], source: str | None) -> Stock:
     slots = [slot for slot in plan_slots(plan, cells) if not slot.is_sdist]
     for slot in slots:
         fitting = [
-            file for file in files if package_of(plan, file) == slot.package and slot.takes(file)
+            file
+            for file in files
+            if package_of(plan, file.project) == slot.package and slot.takes(file)
         ]
         current = [file for file in fitting if source and file.source == source]
         if current or (fitting and slot.cell):

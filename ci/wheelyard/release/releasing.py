@@ -69,6 +69,10 @@ class _Run:
         return list(self.shipment.destinations.values())
 
     @property
+    def _projects(self) -> set[str]:
+        return {each.project for each in self.stock.files}
+
+    @property
     def _records(self) -> list[Record]:
         return make_records(self.shipment, self.release.reports(self.stock), index_root(self.index))
 
@@ -95,6 +99,8 @@ class _Run:
 
     def _check_shipment(self) -> None:
         self.shipment.check_sizes()
+        if not self.stock.missing:
+            self.shipment.check_companions(self._projects)
         self.shipment.audit()
         for destination in self._destinations:
             destination.check_room(self.shipment.pending(destination))
@@ -134,6 +140,8 @@ class _Run:
         release, records, before = self.release, self._records, self.index.records()
         release.repository.tag(release.version, release.commit)
         release.repository.push_tag(release.version)
+        for destination in self._destinations:
+            destination.check_tag(release.commit)
         # The index comes last, so a release that it lists in full has been verified.
         is_verified = bool(records) and {each.sha256 for each in records} <= {
             each.sha256 for each in before
@@ -145,9 +153,8 @@ class _Run:
                 is_verified = False
         notes = self._notes(with_records(before, records))
         for destination in self._destinations:
-            uploads = self.shipment.uploads(destination)
-            destination.publish(notes, [each.name for each in uploads])
-            for upload in () if is_verified else uploads:
+            destination.publish(notes)
+            for upload in () if is_verified else self.shipment.uploads(destination):
                 _verify(destination, upload)
         if records:
             self._list(partial(with_records, new=records))
@@ -162,7 +169,12 @@ class _Run:
 
     def _summary(self, records: list[Record], url: str | None) -> str:
         tables = self.release.plan.settings.compatibility
-        return summary(records_of(records, self.release.version), url, tables, self._on_pypi())
+        own = [
+            each
+            for each in records_of(records, self.release.version)
+            if each.project in self._projects
+        ]
+        return summary(own, url, tables, self._on_pypi())
 
     def _on_pypi(self) -> Iterator[str]:
         reports = self.release.reports(self.stock)

@@ -1,7 +1,7 @@
 """Which file goes where, and whether each destination would take it."""
 
 import graphlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -99,6 +99,21 @@ class Shipment:
                     "`wheelyard audit` shows its size by file and by architecture.",
                 )
 
+    def check_companions(self, projects: Collection[str]) -> None:
+        """A package is useless without those of `projects` that it requires, and PyPI is final."""
+        on_pypi = [each for each in self.parcels if each.destination.place.kind == "pypi"]
+        for parcel in on_pypi:
+            coming = {
+                each.file.project for each in on_pypi if each.destination is parcel.destination
+            }
+            for name in sorted(_requires(parcel.file) & {*projects} - coming):
+                if not parcel.destination.held([name]):
+                    raise CheckError(
+                        f"{parcel.file.project} requires {name}, which would not be on "
+                        f"{parcel.destination}.",
+                        f"Release the default target too, and have {name} published there.",
+                    )
+
     def audit(self) -> None:
         """Each wheel's final bytes, once."""
         for parcel in sorted(self.parcels, key=lambda each: each.destination.place.kind != "pypi"):
@@ -140,17 +155,20 @@ class Shipment:
         return pending
 
 
+def _requires(file: Artifact) -> set[str]:
+    return {
+        canonicalize_name(each.name)
+        for each in file.requirements
+        if "extra" not in str(each.marker)
+    }
+
+
 def _in_dependency_order(files: list[Artifact]) -> list[Artifact]:
     """Of each package, the wheels come first: with only its sdist, pip would start compiling."""
     projects = sorted({file.project for file in files})
     needs: dict[str, list[str]] = {project: [] for project in projects}
     for file in files:
-        named = (
-            canonicalize_name(each.name)
-            for each in file.requirements
-            if "extra" not in str(each.marker)
-        )
-        needs[file.project] += sorted({*named} & {*projects} - {file.project})
+        needs[file.project] += sorted(_requires(file) & {*projects} - {file.project})
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:

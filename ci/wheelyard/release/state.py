@@ -96,6 +96,17 @@ class Release:
                 f"{self.folders[-1]} lacks {listed(lacking)}, which will not be built here.",
                 "Add what is missing, or leave its target out with --only.",
             )
+        # Testing again here, perhaps without a GPU, must not overrule another machine's failure.
+        for report in read_reports(self.folders[1:]):
+            if (
+                report.failure
+                and report.source == self.source
+                and report.cell in map(str, self.cells)
+            ):
+                raise CheckError(
+                    f"The tests failed for {report.cell} on another machine. {report.failure}",
+                    "Nothing was published.",
+                )
         untested = [cell for cell, report in self.reports(stock).items() if not report]
         if impossible := [cell for cell in untested if cell.obstacle]:
             raise CheckError(

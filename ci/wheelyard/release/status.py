@@ -14,7 +14,7 @@ from wheelyard.release.destinations.base import Destination
 from wheelyard.release.outlets import open_destinations, open_index
 from wheelyard.release.shipment import Shipment
 from wheelyard.release.state import Release
-from wheelyard.release.stock import Slot, Stock
+from wheelyard.release.stock import Slot, Stock, package_of
 from wheelyard.release.summary import records_of
 from wheelyard.toolchain.cache import Cache
 
@@ -64,7 +64,11 @@ def _rows(release: Release, stock: Stock, shipment: Shipment) -> Iterator[tuple[
         tag += ". Later commits are not in it: `invoke bump` starts their release"
     yield "tag", f"{release.tag} {tag}"
     index = open_index(plan)
-    listed = records_of(index.records(), release.version)
+    listed = [
+        each
+        for each in records_of(index.records(), release.version)
+        if package_of(plan, each.project)
+    ]
     for destination in shipment.destinations.values():
         yield str(destination), _uploads(release, stock, shipment, destination, listed)
     if any(each.place.kind != "pypi" for each in shipment.destinations.values()):

@@ -95,14 +95,12 @@ def read_files(folder: Path, *, deep: bool = False) -> list[Artifact]:
     return [each for each in files if not each.is_merged]  # those are made anew from their parts
 
 
-def package_of(plan: Plan, file: Artifact) -> Package | None:
+def package_of(plan: Plan, project: str) -> Package | None:
     """A main package with only a setup.py may have any name."""
     main, *companions = plan.packages
-    stated = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name", file.project)
-    is_main = canonicalize_name(str(stated)) == file.project
-    return next(
-        (each for each in companions if each.name == file.project), main if is_main else None
-    )
+    stated = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name", project)
+    is_main = canonicalize_name(str(stated)) == project
+    return next((each for each in companions if each.name == project), main if is_main else None)
 
 
 def take_stock(
@@ -117,7 +115,7 @@ def take_stock(
     """A file that does not say what it was built from counts only if the user vouches for it."""
     stock, fresh = Stock(), []
     every_slot = list(plan_slots(plan, plan.cells))
-    packages = {file: package_of(plan, file) for file in files}
+    packages = {file: package_of(plan, file.project) for file in files}
     for file in files:
         slots = [slot for slot in every_slot if slot.package == packages[file] and slot.takes(file)]
         is_current = Version(file.version.public) == version

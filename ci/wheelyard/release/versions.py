@@ -1,7 +1,7 @@
 """Where a package writes its version, and which version comes next."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,16 +15,18 @@ from wheelyard.plan.packages import Package
 # On bytes, so that an edit keeps the file's encoding and line endings.
 _START = rb"(?m)^(?:\xef\xbb\xbf)?"
 _QUOTED = rb"""\s*=\s*["'](?P<version>[^"'\r\n]*)["']"""
-_PYTHON = re.compile(_START + rb"(?:__version__|VERSION|version)(?:\s*:\s*[\w.\[\]]+)?" + _QUOTED)
+_ASSIGNED = rb"(?:\w+[ \t]*=[ \t]*)*(?:%s)(?:[ \t]*:[ \t]*[\w.\[\]]+)?(?:[ \t]*=[ \t]*\w+)*"
+_PYTHON = re.compile(_START + _ASSIGNED % rb"__version__|VERSION|version" + _QUOTED)
+_SETUP_CALL = re.compile(
+    rb"""(?s)\bsetup\((?:.*?[\s,])??version\s*=\s*"""
+    rb"""(?:["'](?P<version>[^"'\r\n]*)["']|(?P<name>\w+))\s*[,)]"""
+)
 _PATTERNS = {
     "pyproject.toml": re.compile(
         _START + rb"\[project\].*\n(?:(?!\[).*\n)*?[ \t]*version" + _QUOTED
     ),
     "setup.cfg": re.compile(
         _START + rb"\[metadata\].*\n(?:(?!\[).*\n)*?version\s*=\s*(?P<version>\d\S*)"
-    ),
-    "setup.py": re.compile(
-        rb"(?m)(?:^|[(,])\s*(?:version|VERSION|__version__)" + _QUOTED + rb"\s*[,)#\r\n]"
     ),
 }
 _PLAIN = re.compile(_START + rb"\s*(?P<version>[^#\s\xef]\S*)")
@@ -36,12 +38,14 @@ PARTS = ("major", "minor", "patch", "rc", "post")
 @dataclass(frozen=True)
 class Site:
     path: Path
-    span: tuple[int, int]
+    spans: tuple[tuple[int, int], ...]
     version: Version
 
     def rewritten(self, version: Version) -> bytes:
         content = self.path.read_bytes()
-        return content[: self.span[0]] + str(version).encode() + content[self.span[1] :]
+        for start, end in reversed(self.spans):
+            content = content[:start] + str(version).encode() + content[end:]
+        return content
 
 
 def version_sites(root: Path, package: Package) -> list[Site]:
@@ -76,13 +80,25 @@ def _site(path: Path) -> Site | None:
     content = path.read_bytes() if path.is_file() else b""
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise SettingsError(f"{path} is UTF-16.", "Save it as UTF-8.")
-    pattern = _PATTERNS.get(path.name) or (_PYTHON if path.suffix == ".py" else _PLAIN)
-    if not (found := pattern.search(content)):
+    found = list(_matches(path, content))
+    if path.suffix == ".py":  # which may also have a placeholder, such as "unknown"
+        found = [each for each in found if each["version"].lstrip(b"v")[:1].isdigit()]
+    if not found:
         return None
-    text = found["version"].decode(errors="replace")
-    if path.name in ("__init__.py", "setup.py") and not text[:1].isdigit():
-        return None  # a placeholder such as "unknown"
-    return Site(path, found.span("version"), parse_version(text, f"{path} has the version"))
+    spans = tuple(each.span("version") for each in found if each["version"] == found[0]["version"])
+    text = found[0]["version"].decode(errors="replace")
+    return Site(path, spans, parse_version(text, f"{path} has the version"))
+
+
+def _matches(path: Path, content: bytes) -> Iterable[re.Match[bytes]]:
+    if path.name == "setup.py":  # where other things have versions too
+        call = _SETUP_CALL.search(content)
+        if call and call["name"]:
+            return re.finditer(_START + _ASSIGNED % call["name"] + _QUOTED, content)
+        return filter(None, [call])
+    if path.suffix == ".py":
+        return _PYTHON.finditer(content)
+    return filter(None, [_PATTERNS.get(path.name, _PLAIN).search(content)])
 
 
 def parse_version(text: str, subject: str) -> Version:

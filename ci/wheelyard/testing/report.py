@@ -22,6 +22,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     command: str | None
     failure: str | None = None
     gpu: str | None = None
+    packages: list[str] = []
     needs_driver: list[str] = []
     """Packages that could not be imported without one."""
     passed: int | None = None
@@ -33,7 +34,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         if self.failure:
             return self.failure
         imported = f"not imported ({', '.join(self.needs_driver)} needs a driver)"
-        imported = imported if self.needs_driver else "imported"
+        imported = imported if self.needs_driver else "imported" if self.packages else "installed"
         if not self.command:
             return f"{imported}; no tests ran"
         ran = (

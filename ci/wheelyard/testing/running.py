@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import msgspec
 
 from wheelyard import process
-from wheelyard.errors import SettingsError, WheelyardError
+from wheelyard.errors import CheckError, SettingsError, WheelyardError
 from wheelyard.files import write_whole
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.cells import Cell
@@ -31,7 +31,9 @@ from wheelyard.wheel.stream import open_archive
 
 _INJECTED = Path(__file__).with_name("injected")
 _ABOUT_A_GPU = re.compile(r"gpu|cuda|nvidia|rocm|\bhip\b|musa", re.IGNORECASE)
-_IMPORTABLE = re.compile(r"([A-Za-z_]\w*)(/__init__\.py|\.py|(\.[\w-]+)?\.(so|pyd))")
+_IMPORTABLE = re.compile(
+    r"((?:[A-Za-z_]\w*/)*?[A-Za-z_]\w*)(/__init__\.py|\.py|(\.[\w-]+)?\.(so|pyd))"
+)
 _NOT_INHERITED = re.compile(r"PYTHON\w*|PYTEST_\w*|VIRTUAL_ENV|CONDA_\w*")
 
 
@@ -136,7 +138,12 @@ class _Trial:
         process.run(
             command, f"import {', '.join(names)}", cwd=self._cwd, env=self._env, log=self.log
         )
-        return dict(json.loads(result.read_bytes()))
+        facts = dict(json.loads(result.read_bytes()))
+        if facts["needs_driver"] and self.cell.target.kind == "cpu":
+            raise CheckError(
+                f"{facts['needs_driver'][0]} needs a GPU driver, but this is a cpu wheel."
+            )
+        return facts | {"packages": names}
 
     def run_command(self, gpu: str | None) -> dict[str, Any]:
         options, outcomes = self.cell.options, self.folder / "outcomes.jsonl"
@@ -178,11 +185,18 @@ class _Trial:
 
 
 def _top_level(wheel: Artifact) -> Iterator[str]:
+    """Packages and modules; within a namespace package, the outermost that are not one."""
     with open_archive(wheel.path) as archive:
-        for member in archive.members:
-            path = installed_path(member.name) or ""
-            if (found := _IMPORTABLE.fullmatch(path)) and not re.fullmatch(r"lib\w+\.so", path):
-                yield found[1]
+        paths = [installed_path(member.name) or "" for member in archive.members]
+    packages = tuple(
+        path.removesuffix("__init__.py") for path in paths if path.endswith("/__init__.py")
+    )
+    for path in paths:
+        if found := _IMPORTABLE.fullmatch(path):
+            is_inner = found[1].startswith(packages)
+            is_loose = "/" in found[1] and found[2] == ".py"  # such as a script among data files
+            if not is_inner and not is_loose and not re.search(r"(^|/)lib\w+\.so$", path):
+                yield found[1].replace("/", ".")
 
 
 def _counts(outcomes: Path, *, has_gpu: bool) -> dict[str, int]:

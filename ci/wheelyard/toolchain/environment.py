@@ -117,6 +117,8 @@ class Uv:
         env = {name: value for name, value in os.environ.items() if not _steers_uv(name)}
         env |= {"UV_CACHE_DIR": str(self.cache.downloads / "uv"), "UV_PYTHON_DOWNLOADS": "never"}
         env |= {"UV_LINK_MODE": "hardlink", **self._index}
+        direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]
+        env |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct)))
         # Not in the project, whose own [tool.uv] is about its development environment.
         command = [find_uv_bin(), "--color=never", *arguments]
         return process.run(command, purpose, cwd=Path("/"), env=env, log=self.log, remedy=remedy)

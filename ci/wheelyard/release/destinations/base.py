@@ -60,11 +60,14 @@ class Destination(ABC):
     def check_room(self, uploads: Sequence[Upload]) -> None:  # noqa: B027
         """That it would take these new files."""
 
+    def check_tag(self, commit: str) -> None:  # noqa: B027
+        """That the pushed tag has reached it, if it goes by tags."""
+
     @abstractmethod
     def upload(self, upload: Upload) -> None: ...
 
-    def publish(self, notes: str, names: Collection[str]) -> None:  # noqa: B027
-        """Make the files of these names visible, if uploading has not."""
+    def publish(self, notes: str) -> None:  # noqa: B027
+        """Make the files visible, if uploading has not."""
 
     @abstractmethod
     def served_sha256(self, upload: Upload) -> str | None:

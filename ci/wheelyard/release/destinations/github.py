@@ -57,6 +57,15 @@ class GitHub(Destination):
             if re.search(r"[^\w.+@-]", upload.name, re.ASCII):
                 raise PublishError(f"GitHub would rename {upload.name}.")
 
+    def check_tag(self, commit: str) -> None:
+        """Otherwise GitHub would make the tag itself, on its default branch."""
+        response = self._call("GET", f"{self._url}/commits/tags/{self.tag}", may_lack=True)
+        if not response.is_success or response.json()["sha"] != commit:
+            raise PublishError(
+                f"{self.place.settings.repository} does not have {self.tag} on {commit[:10]}.",
+                "Set remote to the git remote of that repository.",
+            )
+
     def upload(self, upload: Upload) -> None:
         def attempt() -> None:
             try:
@@ -92,13 +101,9 @@ class GitHub(Destination):
             )
         self._assets[upload.name] = asset
 
-    def publish(self, notes: str, names: Collection[str]) -> None:
+    def publish(self, notes: str) -> None:
         if not self._release:
             return
-        # An index must not link to a draft's leftovers, but what people attach is theirs.
-        for name, asset in self._assets.items() if self.is_draft() else ():
-            if name not in names and name.endswith((".whl", ".whl.metadata")):
-                self._call("DELETE", asset["url"])
         old = self._release["body"] or ""
         before, _, rest = old.partition(_BEGIN)
         body = f"{before}{_BEGIN}\n{notes[:_MAX_NOTES]}\n{_END}{rest.partition(_END)[2]}"
@@ -180,6 +185,7 @@ class GitHub(Destination):
         headers: Json | None = None,
         *,
         stream: bool = False,
+        may_lack: bool = False,
         **request: Any,
     ) -> httpx.Response:
         usual = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
@@ -188,8 +194,16 @@ class GitHub(Destination):
             method, url, headers=usual | (headers or {}), **request
         )
         response = web.client().send(prepared, stream=stream)
-        if method == "DELETE" and response.status_code == 404:
+        if response.status_code in ((404, 422) if may_lack else (404,) * (method == "DELETE")):
             return response
+        if (
+            response.is_success
+            and "html" in response.headers.get("content-type", "")
+            and not stream
+        ):
+            raise PublishError(
+                f"{url} answered with a web page.", "Check that url is GitHub's API."
+            )
         if response.status_code == 422 and "already_exists" in response.text:
             raise web.TryAgainError("another upload has just taken its name")
         return web.checked(response, f"{method} {url}")
