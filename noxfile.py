@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import nox
+from uv import find_uv_bin
 
 from wheelyard.errors import exit_on_error
 from wheelyard.plan.matrix import load_plan
@@ -15,10 +16,12 @@ nox.options.reuse_venv = "yes"
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff, mypy and the import-layer check"""
+    """Run ruff, clang-format, mypy and the import-layer check"""
     session.install("-e", "./ci[lint]")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    native = [path for top in ("csrc", "tests/native") for path in Path(top).rglob("*.*")]
+    session.run("clang-format", "--dry-run", "--Werror", *native, log=False)
     session.run("mypy")
     session.run("lint-imports", "--no-cache")
 
@@ -57,3 +60,24 @@ def bench(session: nox.Session) -> None:
         "five_pythons",
     ):
         session.run("python", f"benchmarks/{name}.py", *session.posargs[1:])
+
+
+@nox.session(name="bench-operators", python=False, default=False)
+def bench_operators(session: nox.Session) -> None:
+    """Build the cpu wheel, install it beside torch 2.13, and time its operators"""
+    folder = Path(".nox/bench-operators")
+    uv = find_uv_bin()
+    session.run(sys.executable, "-m", "nox", "-s", "build-3.12-cpu")
+    wheel = max(
+        Path("dist").glob("wheelyard_kernels-*+cpu-*.whl"), key=lambda each: each.stat().st_mtime
+    )
+    session.run(uv, "venv", "--quiet", "--allow-existing", f"--python={sys.executable}", folder)
+    install = [
+        "pip",
+        "install",
+        "--quiet",
+        f"--python={folder}",
+        "--reinstall-package=wheelyard-kernels",
+    ]
+    session.run(uv, *install, wheel, "torch==2.13.0", "numpy", "setuptools")
+    session.run(str(folder / "bin/python"), "benchmarks/operators.py", *session.posargs)

@@ -20,7 +20,7 @@ WITH_CUDA = bool(
 def extension(kind: Callable[..., Extension], name: str, *sources: str) -> Extension:
     # The stable ABI runs loops on torch's threads; before it, OpenMP is compiled in.
     threads = [] if STABLE_TORCH else ["-fopenmp"]
-    flags = ["-O3", "-fvisibility=hidden", *threads]
+    flags = ["-O3", "-ffp-contract=fast", "-fvisibility=hidden", *threads]
     if STABLE_TORCH:
         flags += ["-DTORCH_TARGET_VERSION=0x020a000000000000"]
     if kind is CUDAExtension:
@@ -40,9 +40,16 @@ def extension(kind: Callable[..., Extension], name: str, *sources: str) -> Exten
     return module
 
 
-extensions = [extension(CppExtension, "_cpu", "bindings/cpu.cpp", "cpu/rms_norm.cpp")]
+KERNELS = ("awq_dequantize", "awq_linear", "rms_norm", "silu_and_mul")
+extensions = [
+    extension(CppExtension, "_cpu", "bindings/cpu.cpp", *(f"cpu/{each}.cpp" for each in KERNELS))
+]
 if WITH_CUDA:
-    extensions.append(extension(CUDAExtension, "_cuda", "bindings/gpu.cpp", "gpu/rms_norm.cu"))
+    extensions.append(
+        extension(
+            CUDAExtension, "_cuda", "bindings/gpu.cpp", *(f"gpu/{each}.cu" for each in KERNELS)
+        )
+    )
 
 setup(
     version=runpy.run_path("version.py")["__version__"],

@@ -7,6 +7,7 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
 from uv import find_uv_bin
 
 from wheelyard import process
@@ -61,11 +62,11 @@ def download(name: str, version: str, folder: Path, platform: str | None = None)
         (package,) = tomllib.loads(Path(work, "pylock.toml").read_text())["packages"]
     file = package["wheels"][0] if platform else package["sdist"]
     path: Path = folder / file["url"].rpartition("/")[2]
-    if not path.exists() or sha256_of(path) != file["hashes"]["sha256"]:
-        folder.mkdir(parents=True, exist_ok=True)
-        urllib.request.urlretrieve(file["url"], path)
-        if sha256_of(path) != file["hashes"]["sha256"]:
-            raise SystemExit(f"The download of {name} does not have the index's hash.")
+    with FileLock(folder / f".{name}.lock"):
+        if not path.exists() or sha256_of(path) != file["hashes"]["sha256"]:
+            urllib.request.urlretrieve(file["url"], path)
+            if sha256_of(path) != file["hashes"]["sha256"]:
+                raise SystemExit(f"The download of {name} does not have the index's hash.")
     return path
 
 

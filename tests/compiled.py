@@ -64,7 +64,7 @@ def llvm():
         "clang 19",
         "conda",
         "linux-64",
-        ("clangxx 19.*", "clang-tools 19.*", "lld 19.*", "llvm-tools 19.*"),
+        ("clangxx 19.*", "clang-tools 19.*", "lld 19.*", "llvm-tools 19.*", "rocm-device-libs"),
     )
     cache = Cache.from_environment()
     with cache.in_use():

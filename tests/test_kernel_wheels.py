@@ -24,12 +24,9 @@ WHEELS = {
 }
 QEMU = "qemu-x86_64-static"
 COMPUTES = """
-import torch, wheelyard_kernels as kernels, wheelyard_kernels.reference as reference
-for dtype in (torch.float32, torch.float16, torch.bfloat16):
-    x, weight = torch.randn(5, 333).to(dtype), torch.randn(333).to(dtype)
-    expected = reference.rms_norm(x.double(), weight.double()).to(dtype)
-    torch.testing.assert_close(kernels.rms_norm(x, weight), expected)
-print(kernels.__cpu_variant__)
+import wheelyard_kernels.selfcheck
+wheelyard_kernels.selfcheck.check()
+print(wheelyard_kernels.__cpu_variant__)
 """
 
 
@@ -63,7 +60,9 @@ def test_the_wheel_is_what_its_name_says(checkout, wheels, target, tmp_path):
     plan = checkout.plan()
     job = job_for(plan, *plan.select(f"3.12-{target}"))
     libraries = sorted(extracted(wheels[target], tmp_path).rglob("*.so*"))
-    names = [f"_cpu.{level}.abi3.so" for level in ("avx2", "avx512", "baseline")]
+    names = [
+        f"_cpu.{level}.abi3.so" for level in ("amx", "avx2", "avx512", "avx512bf16", "baseline")
+    ]
     assert [path.name for path in libraries] == names + ["_cuda.abi3.so"] * (target != "cpu")
     if target != "cpu":
         assert cuobjdump_archs(job, libraries[-1]) == {arch.sm for arch in job.cell.archs}
@@ -93,7 +92,7 @@ def beside_torch(checkout, target):
         def uv_pip(verb, *arguments):
             uv.run(["pip", verb, f"--python={python}", *arguments], verb)
 
-        uv_pip("install", job.cell.torch.requirement, "numpy")
+        uv_pip("install", job.cell.torch.requirement)  # numpy would not start on Nehalem
         yield python, uv_pip
 
 
@@ -137,7 +136,8 @@ def test_one_wheel_loads_the_cuda_module_of_the_installed_torch(checkout, merged
 @pytest.mark.skipif(not shutil.which(QEMU), reason=f"{QEMU} is not on PATH; .ci/run installs it")
 def test_one_wheel_computes_on_new_and_old_cpus(checkout, wheels):
     flags = set(Path("/proc/cpuinfo").read_text().split())
-    native = "avx512" if "avx512bw" in flags else "avx2"
+    levels = {"amx_bf16": "amx", "avx512_bf16": "avx512bf16", "avx512bw": "avx512", "avx2": "avx2"}
+    native = next(level for flag, level in levels.items() if flag in flags)
     with beside_torch(checkout, "cu121") as (python, uv_pip):
         uv_pip("install", wheels["cu121"])
         for emulator, variant in (

@@ -1,57 +1,63 @@
-#include "cpu/rms_norm.h"
-
 #include <cmath>
 
-#include "cpu/scalars.h"
+#include "cpu/kernels.h"
+#include "cpu/vector.h"
 
 namespace wheelyard_kernels::cpu {
 namespace {
 
-// Separate sums let the compiler vectorize the loop, and keep rounding errors small.
-constexpr int kLanes = 32;
+// Separate sums keep the multipliers busy, and rounding errors small.
+constexpr int kSums = 4;
 
-template <typename T>
-float sum_of_squares(const T* row, int64_t width) {
-  float lanes[kLanes] = {};
-  int64_t column = 0;
-  for (; column + kLanes <= width; column += kLanes) {
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const float value = static_cast<float>(row[column + lane]);
-      lanes[lane] += value * value;
+template <typename Load>
+KERNELS_INLINE float sum_of_squares(int64_t width, Load load_at) {
+  Floats sums[kSums] = {};
+  int64_t first = 0;
+  for (; first + kSums * kLanes <= width; first += kSums * kLanes) {
+    for (int part = 0; part < kSums; ++part) {
+      const Floats values = load_at(first + part * kLanes, kLanes);
+      sums[part] += values * values;
     }
   }
-  float sum = 0;
-  for (; column < width; ++column) {
-    const float value = static_cast<float>(row[column]);
-    sum += value * value;
-  }
-  for (float lane : lanes) sum += lane;
-  return sum;
+  for_each_vector(width - first, [&](int64_t offset, int64_t count) {
+    const Floats values = load_at(first + offset, count);
+    sums[0] += values * values;
+  });
+  return total(sums[0] + sums[1] + sums[2] + sums[3]);
 }
 
 template <typename T>
-void normalize(void* out, const void* x, const void* weight, int64_t begin, int64_t end,
-               int64_t width, float eps) {
-  const T* weights = static_cast<const T*>(weight);
-  for (int64_t index = begin; index < end; ++index) {
-    const T* row = static_cast<const T*>(x) + index * width;
-    T* result = static_cast<T*>(out) + index * width;
-    const float scale = 1 / std::sqrt(sum_of_squares(row, width) / width + eps);
-    for (int64_t column = 0; column < width; ++column) {
-      result[column] =
-          T(static_cast<float>(row[column]) * scale * static_cast<float>(weights[column]));
-    }
+__attribute__((flatten)) void normalize(const RmsNorm call, int64_t row) {
+  const int64_t width = call.width;
+  const T* x = static_cast<const T*>(call.x) + row * width;
+  const T* weight = static_cast<const T*>(call.weight);
+  T* out = static_cast<T*>(call.out) + row * width;
+  float squares;
+  if (call.residual) {
+    const T* residual = static_cast<const T*>(call.residual) + row * width;
+    T* sum = static_cast<T*>(call.sum) + row * width;
+    squares = sum_of_squares(width, [=](int64_t at, int64_t count) {
+      store(sum + at, load(x + at, count) + load(residual + at, count), count);
+      return load(sum + at, count);  // rounded, as the next layer will see it
+    });
+    x = sum;
+  } else {
+    squares = sum_of_squares(width, [=](int64_t at, int64_t count) { return load(x + at, count); });
   }
+  const float scale = 1 / std::sqrt(squares / width + call.eps);
+  for_each_vector(width, [=](int64_t at, int64_t count) {
+    store(out + at, load(x + at, count) * scale * load(weight + at, count), count);
+  });
 }
 
 }  // namespace
 
-void rms_norm(DType dtype, void* out, const void* x, const void* weight, int64_t begin, int64_t end,
-              int64_t width, float eps) {
-  const auto kernel = dtype == DType::kFloat32   ? normalize<float>
-                      : dtype == DType::kFloat16 ? normalize<Float16>
-                                                 : normalize<BFloat16>;
-  kernel(out, x, weight, begin, end, width, eps);
+void run(const RmsNorm& call, Parallel parallel) {
+  with_type(call.dtype, [&](auto type) {
+    parallel(call.rows, grain_for(call.width), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) normalize<decltype(type)>(call, row);
+    });
+  });
 }
 
 }  // namespace wheelyard_kernels::cpu

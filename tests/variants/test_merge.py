@@ -1,5 +1,6 @@
 """Merging wheels of really compiled modules."""
 
+import sys
 import zipfile
 
 import pytest
@@ -163,6 +164,10 @@ def test_cpu_levels_are_read_from_the_code(build, merge, imported):
         ("torch.ops.load_library(find_spec(NAME).origin)", True),
         ('for path in here.glob("*.so"): ctypes.CDLL(path)', True),
         ('spec_from_file_location("ext", next(here.glob("ext*")))', True),
+        ('ctypes.CDLL(f"{here}/{name}.abi3.so")', True),
+        ("load = torch.ops.load_library", True),
+        ('HAS_IT = exists(here / "ext.abi3.so")', True),
+        ('"""Not torch.ops.load_library(path)."""\n__all__ = ["ext"]\nCDLL("libcuda.so.1")', False),
         ("from . import ext\ntorch.ops.load_library(ext.__file__)", False),
         ('import_module(".ext", __name__)\nctypes.CDLL("libcuda.so.1")', False),
     ],
@@ -210,3 +215,69 @@ def test_the_audit_holds_each_part_to_its_own_label(build, merge, nvcc):
 )
 def test_the_requirement_on_torch_is_true_of_the_whole(conditions, expected):
     assert SpecifierSet(any_torch_of(conditions)) == SpecifierSet(expected)
+
+
+def test_other_ways_to_say_which_torch(build, merge, imported):
+    floors = [build(f"cpu.{minor}", minor, requires=[f"torch>=2.{minor}"]) for minor in (8, 9)]
+    assert [imported(merge(*floors), f"2.{minor}.0") for minor in (8, 10)] == [
+        "8 torch2.8",
+        "9 torch2.9",
+    ]
+    foreign = [
+        build(f"cu12torch2.{minor}cxx11abitrue", minor, requires=["torch[a]"]) for minor in (8, 9)
+    ]
+    assert "Requires-Dist: torch[a]<2.10,>=2.8\n" in dist_info_file(merge(*foreign), "METADATA")
+    marked = [
+        build("cpu", minor, requires=[f"torch==2.{minor}.*; os_name == 'posix'"])
+        for minor in (8, 9)
+    ]
+    assert imported(merge(*marked), "2.9.0") == "9 torch2.9"
+
+
+@pytest.mark.parametrize(
+    ("label", "requires", "message"),
+    [
+        ("musa43", "torch", "could not tell whether musa43"),
+        ("rocm6.4", "numpy", "could not tell whether rocm6.4"),
+        ("cu128", "torch==2.9.0rc1", "pre-releases"),
+        ("cu128", "torch @ file:///torch.whl", "the loader needs a version"),
+        ("cu128." + "x" * 140, "torch==2.9.*", "too long"),
+    ],
+)
+def test_what_one_wheel_cannot_say(build, merge, label, requires, message):
+    assert message in refusal(merge, for_torch(build, "2.8"), build(label, 1, requires=[requires]))
+
+
+def test_a_module_that_another_binary_links(build, merge, gxx):
+    linked = gxx("int answer() { return 1; }", "-Wl,-soname,ext.abi3.so")
+    files = {
+        "tiny/libuser.so": gxx("int answer(); int f() { return answer(); }", linked).read_bytes()
+    }
+    inputs = [for_torch(build, minor, files=files) for minor in ("2.8", "2.9")]
+    assert "tiny/libuser.so links ext.abi3.so" in refusal(merge, *inputs)
+
+
+def test_a_module_that_only_the_newer_cpus_wheel_has(build, merge, module):
+    fast = {"tiny/fast/ext.abi3.so": module(3, "-mavx2", more=LOOP)}
+    wheel = merge(build("cpu", 1, more=LOOP), build("cpu", 2, "-mavx2", more=LOOP, files=fast))
+    assert {"tiny/fast/ext.py", "tiny/fast/ext.avx2.abi3.so"} <= {*members(wheel)}
+
+
+def test_threads_and_reloading_get_the_native_module(build, merge, imported, tmp_path):
+    imported(merge(for_torch(build, "2.8"), for_torch(build, "2.9")), "2.9.0")
+    (site,) = tmp_path.glob("site-*")
+    with (site / "torch.py").open("a") as torch:
+        torch.write("import time; time.sleep(0.3)")
+    script = """if True:
+        import importlib, sys
+        from concurrent.futures import ThreadPoolExecutor
+        def use(_):
+            from tiny.ext import answer
+            return answer()
+        assert list(ThreadPoolExecutor(3).map(use, range(3))) == [9, 9, 9]
+        ext = sys.modules["tiny.ext"]
+        ext.load = 1
+        assert importlib.reload(ext) is ext
+        assert (ext.answer(), ext.load, ext.__file__[-3:]) == (9, 1, ".so")
+    """
+    run(sys.executable, "-c", script, cwd=site)

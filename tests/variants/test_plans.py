@@ -44,6 +44,22 @@ def test_a_module_at_several_levels(project, tmp_path):
         assert run(python, "-c", use, cwd=site, env={"TINY_VARIANT": level}).stdout == answer
 
 
+def test_w11_the_projects_own_flags_make_two_levels_alike(project):
+    project.configure("cpu", torch=False, extra='cpu-levels.ext = ["baseline", "avx2"]')
+    source = "void f(float* x) { for (int i = 0; i < 999; ++i) x[i] *= 3; }" + BY_LEVEL
+    project.without_torch('extra_compile_args=["-mavx2"]', answer=source)
+    assert "It is the baseline variant, but uses" in project.failure()
+
+
+def test_a_generated_file_that_differs_between_levels(project):
+    extra = 'cpu-levels.ext = ["baseline", "avx2"]\nenv.LEVEL = "{cpu_level}"'
+    project.configure("cpu", torch=False, extra=extra).write({"pkg/__init__.py": ""})
+    project.without_torch(
+        before='open("pkg/level.py", "w").write(os.environ["LEVEL"])', setup='packages=["pkg"]'
+    )
+    assert "for avx2 makes its own pkg/level.py" in project.failure()
+
+
 def test_w11_an_avx512_instruction_in_the_avx2_variant(project):
     project.configure("cpu", torch=False, extra='cpu-levels.ext = ["avx2", "avx512"]')
     message = project.without_torch(answer=BY_LEVEL + WIDE).failure()

@@ -13,7 +13,7 @@ from wheelyard.errors import CheckError
 from wheelyard.index.links import Link, read_links
 from wheelyard.index.manifest import MANIFEST, Record
 from wheelyard.index.pages import END, GENERATOR, is_relative
-from wheelyard.index.records import label_torch
+from wheelyard.plan.targets import label_torch
 from wheelyard.wheel.metadata import WheelName
 
 _DISTRIBUTION = re.compile(r"([\w.-]+?)-\d.*\.(whl|tar\.gz|zip)")

@@ -18,10 +18,11 @@ from wheelyard.files import sha256_of, write_whole
 from wheelyard.index.hosting import FILES, copy_whole, file_url, tag_of
 from wheelyard.index.manifest import EVERY_TARGET, Record, with_records
 from wheelyard.index.probe import Probe
-from wheelyard.index.records import label_targets, make_record
+from wheelyard.index.records import make_record
 from wheelyard.index.store import FolderIndex
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.packages import check_url
+from wheelyard.plan.targets import label_targets
 from wheelyard.toolchain.cache import Cache
 from wheelyard.wheel.metadata import WheelName
 

@@ -1,35 +1,13 @@
 """From a wheel to its line in the index."""
 
 import hashlib
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from wheelyard.audit.auditing import Audit
 from wheelyard.audit.declared import Declared
 from wheelyard.audit.summary import gpu_table
-from wheelyard.errors import SettingsError
 from wheelyard.index.manifest import Record
-from wheelyard.plan.targets import Target
-
-_TARGET = re.compile(r"cpu|cu\d\d\.\d\d?(?!\d)|(?:cu|musa)\d+|rocm\d+(?:\.\d\d?(?!\d)){0,2}")
-_TORCH = re.compile(r"torch(\d\.\d+)")
-
-
-def label_targets(label: str) -> list[str]:
-    """Labels that other tools wrote count too. One that names no target is its own channel."""
-    return list(dict.fromkeys(map(_spelled, _TARGET.findall(label)))) or [label]
-
-
-def _spelled(target: str) -> str:
-    with suppress(SettingsError):
-        return str(Target.parse(target))
-    return target
-
-
-def label_torch(label: str) -> str | None:
-    found = _TORCH.findall(label)
-    return found[0] if len(found) == 1 else None
+from wheelyard.plan.targets import label_torch
 
 
 def make_record(

@@ -57,7 +57,12 @@ _X86 = {
         Feature("amx-bf16", 7, 0, _EDX, 22, _TILES),
     ),
 }
-_ARM = {BASELINE: (), "dotprod": (Feature("dotprod", _HWCAP, 0, 0, 20),)}
+# gcc 12 has the dot products only on top of Armv8.2, which brings the other three.
+_ARM_BITS = {"crc": 7, "lse": 8, "rdma": 12, "dotprod": 20}
+_ARM = {
+    BASELINE: (),
+    "dotprod": tuple(Feature(name, _HWCAP, 0, 0, bit) for name, bit in _ARM_BITS.items()),
+}
 _LEVELS: dict[str, dict[str, tuple[Feature, ...]]] = {"x86_64": _X86, "aarch64": _ARM}
 
 
@@ -73,7 +78,7 @@ class CpuLevel:
     def flags(self) -> list[str]:
         names = [each.name for each in self.features]
         if self.machine == "aarch64":
-            return ["+".join(["-march=armv8-a", *names])]
+            return ["+".join(["-march=armv8.2-a" if names else "-march=armv8-a", *names])]
         return ["-march=x86-64", *(f"-m{name}" for name in names)]
 
 
@@ -85,6 +90,10 @@ def cpu_levels(machine: str) -> dict[str, CpuLevel]:
         features += added
         levels[name] = CpuLevel(rank, name, machine, features)
     return levels
+
+
+def level_rank(name: str) -> int:
+    return next((list(table).index(name) for table in _LEVELS.values() if name in table), 0)
 
 
 def chosen_levels(names: list[str], machine: str) -> tuple[CpuLevel, ...]:

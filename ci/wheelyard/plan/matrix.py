@@ -18,7 +18,7 @@ from wheelyard.plan.cpu import chosen_levels
 from wheelyard.plan.environment import check_env
 from wheelyard.plan.merges import plan_merges
 from wheelyard.plan.model import Compatibility, Options, Settings, TargetSettings
-from wheelyard.plan.packages import Package, Place, plan_packages, plan_places
+from wheelyard.plan.packages import DEFAULT_FOLDER, Package, Place, plan_packages, plan_places
 from wheelyard.plan.settings import load_settings, words
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python, Torch, dotted
@@ -50,7 +50,8 @@ class Plan:
         """Folders that a release writes to, which are no part of the source."""
         index = self.settings.index
         folders = [place.folder for place in self.places if place.kind == "folder"]
-        return [self.root / each for each in folders + [index.path or ""] * (not index.git) if each]
+        folders += [] if index.git else [index.path or DEFAULT_FOLDER]
+        return [self.root / each for each in folders]
 
     @property
     def sessions(self) -> list[str]:

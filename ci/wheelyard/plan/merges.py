@@ -6,7 +6,7 @@ from wheelyard.errors import SettingsError, nearest
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.model import MergeSettings
 from wheelyard.plan.settings import words
-from wheelyard.plan.targets import Target
+from wheelyard.plan.targets import Target, merged_label, require_short
 from wheelyard.plan.versions import Torch
 
 
@@ -20,6 +20,7 @@ def plan_merges(
             raise SettingsError("A merge needs two targets, or two versions of torch.")
         if twice := [cell for other in merges for cell in other & chosen]:
             raise SettingsError(f"{min(map(str, twice))} is in two merges.")
+        require_short(merged_label(str(cell.labels[0]) for cell in chosen))
         merges.append(chosen)
     return tuple(merges)
 

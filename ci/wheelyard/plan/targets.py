@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,13 @@ from wheelyard.errors import SettingsError
 from wheelyard.plan.versions import Numbers, dotted, numbers
 
 _TARGET = re.compile(r"cpu|(?P<kind>cu|rocm|musa)(?P<version>\d+(?:\.\d+){1,2}|\d{2,4})")
+
+_TARGET_IN_LABEL = re.compile(
+    r"cpu|cu\d\d\.\d\d?(?!\d)|(?:cu|musa)\d+|rocm\d+(?:\.\d\d?(?!\d)){0,2}"
+)
+_TORCH_IN_LABEL = re.compile(r"torch(\d\.\d+)")
+# A file name has 255 bytes, and the rest of a wheel's can take over 100.
+_LONGEST_LABEL = 140
 
 
 @dataclass(frozen=True, order=True)
@@ -76,3 +84,26 @@ def merged_label(labels: Iterable[str | None]) -> str | None:
 def split_label(label: str) -> list[str]:
     """The reverse of `merged_label`."""
     return re.split(r"\.(?=cpu|(?:cu|rocm|musa)\d)", label)
+
+
+def require_short(label: str | None) -> None:
+    if len(label or "") > _LONGEST_LABEL:
+        raise SettingsError(
+            f"The merged label {label} is too long for a file's name.", "Merge fewer builds."
+        )
+
+
+def label_targets(label: str) -> list[str]:
+    """Labels that other tools wrote count too. One that names no target is its own channel."""
+    return list(dict.fromkeys(map(_spelled, _TARGET_IN_LABEL.findall(label)))) or [label]
+
+
+def _spelled(target: str) -> str:
+    with suppress(SettingsError):
+        return str(Target.parse(target))
+    return target
+
+
+def label_torch(label: str) -> str | None:
+    found = _TORCH_IN_LABEL.findall(label)
+    return found[0] if len(found) == 1 else None

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from wheelyard.index.hosting import file_url
 from wheelyard.index.manifest import EVERY_TARGET, Record
-from wheelyard.index.records import label_targets, make_record
+from wheelyard.index.records import make_record
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.targets import label_targets
 from wheelyard.release.shipment import Shipment
 from wheelyard.testing.report import Report
 from wheelyard.wheel.artifact import Artifact

@@ -2,6 +2,7 @@
 
 import pprint
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -10,7 +11,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 
 from wheelyard.audit.declared import allowed_minors
-from wheelyard.audit.facts.model import Binary
+from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.names import library
 from wheelyard.audit.rules.torch import cxx11_abi
 from wheelyard.errors import CheckError
@@ -36,7 +37,8 @@ class Build:
     cpu: str | None = None
     part: Part | None = None
     part_number: int | None = None
-    has_own_runtime: bool = False
+    helpers: Sequence[Binary] = ()
+    """The wheel's own libraries that it loads."""
 
     @property
     def words(self) -> dict[str, str]:
@@ -56,6 +58,15 @@ def module_of(path: str, binary: Binary) -> str | None:
     folder, slash, name = path.rpartition("/")
     stem = name.partition(".")[0]
     return folder + slash + stem if stem in binary.python_modules and _SUFFIX.search(name) else None
+
+
+def helpers_of(path: str, wheel: Wheel) -> list[str]:
+    """The paths of the wheel's own libraries that loading this one brings in."""
+    found = [path]
+    for each in found:
+        needed = (wheel.library_paths.get(name, ()) for name in wheel.binaries[each].libraries)
+        found += [helper for paths in needed for helper in paths if helper not in found]
+    return found[1:]
 
 
 def distinguishing(builds: Sequence[Build]) -> list[dict[str, str]]:
@@ -101,21 +112,26 @@ def assemble(
 
 
 def _conditions(build: Build) -> dict[str, Any]:
-    part, binary, torch = build.part, build.binary, None
+    part, torch, loaded = build.part, None, (build.binary, *build.helpers)
     if part and part.torch is not None:
         minors = allowed_minors(SpecifierSet(part.torch)) or [_NO_LIMIT]
         newest = _NO_LIMIT if SpecifierSet(part.torch).contains(dotted(_NO_LIMIT)) else minors[-1]
         torch = (minors[0], newest, f"torch{part.torch}")
-    needs_runtime = any(library(each).stem == "cudart" for each in binary.libraries)
+    gpu = _gpu(part.target) if part and part.target else None
+    if gpu and gpu[0] != "cu" and not (gpu[0] == "rocm" and torch):
+        raise CheckError(
+            f"The loader could not tell whether {build.words['gpu']} is what a machine has.",
+            "It knows CUDA, and ROCm in a package that uses torch. Release that wheel on its own.",
+        )
+    needs = {name for each in loaded for name in each.libraries} - {each.soname for each in loaded}
+    level = cpu_levels(build.binary.machine)[build.cpu or BASELINE]
     return {
         "torch": torch,
-        "cxx11_abi": cxx11_abi(binary.needed),
-        "gpu": _gpu(part.target) if part and part.target else None,
-        "uses_gpu": binary.uses_gpu,
-        "needs_runtime": needs_runtime and not build.has_own_runtime,
-        "features": [
-            tuple(each) for each in cpu_levels(binary.machine)[build.cpu or BASELINE].features
-        ],
+        "cxx11_abi": cxx11_abi([symbol for each in loaded for symbol in each.needed]),
+        "gpu": gpu,
+        "uses_gpu": any(each.uses_gpu for each in loaded),
+        "needs_runtime": any(library(name).stem == "cudart" for name in needs),
+        "features": [tuple(each) for each in level.features],
     }
 
 
@@ -123,10 +139,19 @@ def _gpu(target: str) -> tuple[str, tuple[int, ...]] | None:
     if major := re.fullmatch(r"cu(\d\d)", target):
         return "cu", (int(major[1]),)
     parsed = Target.parse(target)
-    return (parsed.kind, parsed.version[:2]) if parsed.kind in ("cu", "rocm") else None
+    return None if parsed.kind == "cpu" else (parsed.kind, parsed.version[:2])
 
 
 def _loader(table: dict[str, Any]) -> bytes:
+    """Within a function, so that none of its names can hide or replace one of the module's."""
     source = resources.files(__package__).joinpath("loader.py").read_text("utf-8")
-    text = pprint.pformat(table, width=100, sort_dicts=False, compact=True)
-    return f"{source}\n\n_TABLE = {text}\n\nload(__name__, __file__, _TABLE)\n".encode()
+    docstring, future, body = source.partition("from __future__ import annotations\n")
+    text = pprint.pformat(table, width=96, sort_dicts=False, compact=True)
+    lines = [
+        *(f"# {line}".rstrip() for line in docstring.strip('"\n').splitlines()),
+        future,
+        "def __load_variant__(namespace):",
+        textwrap.indent(f"{body}\n\ntable = {text}\n\nload(namespace, table)\n", "    "),
+        "__load_variant__(globals())\n",
+    ]
+    return "\n".join(lines).encode()

@@ -1,46 +1,59 @@
-"""Finds code that opens a module's file itself, and so would pass the loader by."""
+"""Finds what opens a module's file itself, and so would pass the loader by."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 
+from wheelyard.audit.facts.model import Wheel
 from wheelyard.errors import CheckError
+from wheelyard.variants.assembly import Build
 from wheelyard.wheel.rewriting import Packed
 
-# An imported module's __file__ is that of the chosen variant, so that use is safe.
-_ON_OWN_FILE = r"(?!\s*[\w.]+\.__file__\s*[,)])"
-_LOADS_OPERATORS = re.compile(rf"\b(?:ops|classes)\.load_library\({_ON_OWN_FILE}")
+# An imported module's __file__ is that of the chosen variant, and a bare soname is the system's.
+_UNLESS_SAFE = r"""(?!\(\s*([\w.]+\.__file__|["']lib[\w.+-]+["'])\s*[,)])"""
+_LOADS_OPERATORS = re.compile(rf"\b(?:ops|classes)\.load_library\b{_UNLESS_SAFE}")
 _OPENS_A_FILE = re.compile(
-    rf"\b(?:CDLL|PyDLL|LoadLibrary|dlopen|load_library|load_module|load_dynamic|FileFinder"
-    rf"|ExtensionFileLoader|spec_from_file_location)\({_ON_OWN_FILE}"
+    r"\b(?:CDLL|PyDLL|cdll(?=\[)|LoadLibrary|dlopen|load_library|load_module|load_dynamic|FileFinder"
+    rf"|ExtensionFileLoader|spec_from_file_location)(?=[(\[]){_UNLESS_SAFE}"
 )
-_IMPORT_BY_NAME = re.compile(r"""import_module\(\s*f?["'][^"']*["']""")
-_ANY_LIBRARY = r"""\*\.(so|pyd)|["']\.(so|pyd)["']|EXTENSION_SUFFIXES|EXT_SUFFIX"""
+_NOT_CODE = re.compile(
+    r'''(?ms)^[ \t]*r?""".*?"""|(?:^|[ \t])#[^\n]*|import_module\(\s*f?["'][^"']*["']'''
+)
+_ANY_LIBRARY = r"""([*}][\w.-]*|["'])\.(so|pyd)["']|EXTENSION_SUFFIXES|EXT_SUFFIX"""
 
 
-def refuse_loading_by_path(files: Mapping[str, Packed], modules: Collection[str]) -> None:
+def refuse_loading_by_path(
+    files: Mapping[str, Packed], modules: Mapping[str, Sequence[Build]], wheels: Sequence[Wheel]
+) -> None:
     """It errs towards refusing: the other mistake would ship a wheel that cannot be imported."""
     if not modules:
         return
     for module in modules:
         if f"{module}.py" in files:
             raise CheckError(f"{module}.py exists, where the loader of that module would go.")
-    sources = {
-        path: _IMPORT_BY_NAME.sub("", each.read().decode(errors="replace"))
-        for path, each in files.items()
-        if path.endswith(".py")
-    }
-    names = "|".join(re.escape(module.rpartition("/")[2]) for module in modules)
-    mention = re.compile(
-        rf"""["'][\w./*{{}}]*?(?<!\w)({names})(?!\w)[\w./*{{}}-]*["']|{_ANY_LIBRARY}"""
-    )
-    is_mentioned = any(map(mention.search, sources.values()))
+    old_names = {each.path.rpartition("/")[2] for builds in modules.values() for each in builds}
+    for path, binary in (each for wheel in wheels for each in wheel.binaries.items()):
+        for name in old_names.intersection(binary.libraries):
+            raise CheckError(
+                f"{path} links {name}, whose variants would have other names.",
+                "Link the code that they share into each of them.",
+            )
+    sources = {path: _code(each) for path, each in files.items() if path.endswith(".py")}
+    stems = "|".join(re.escape(module.rpartition("/")[2]) for module in modules)
+    mention = rf"""["'][\w./*{{}}]*?(?<!\w)({stems})(?!\w)[\w./*{{}}-]*["']|{_ANY_LIBRARY}"""
+    patterns = [_LOADS_OPERATORS, re.compile(rf"(?<!\w)({'|'.join(map(re.escape, old_names))})")]
+    patterns += [_OPENS_A_FILE] * any(re.search(mention, text) for text in sources.values())
     for path, text in sources.items():
-        if found := _LOADS_OPERATORS.search(text) or (is_mentioned and _OPENS_A_FILE.search(text)):
+        for found in filter(None, (pattern.search(text) for pattern in patterns)):
             line = text.count("\n", 0, found.start()) + 1
             raise CheckError(
-                f"{path}, line {line}, loads a library by its path, with {found[0]}...), so it "
-                "would "
-                f"not get the right variant of {', '.join(modules)}.",
+                f"{path}, line {line}, loads a library by its path ({found[0]}), so it would not "
+                f"get the right variant of {', '.join(modules)}.",
                 "Import the module instead. To register operators, an empty PyInit function is "
                 "enough.",
             )
+
+
+def _code(source: Packed) -> str:
+    """Without comments, docstrings and imports by name, but with its lines in place."""
+    text = source.read().decode(errors="replace")
+    return _NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)

@@ -8,7 +8,7 @@ from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.facts.reading import read_wheel
 from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.plan.cpu import CpuLevel
-from wheelyard.variants.assembly import Build, assemble, module_of
+from wheelyard.variants.assembly import Build, assemble, helpers_of, module_of
 from wheelyard.variants.by_path import refuse_loading_by_path
 from wheelyard.wheel.metadata import WheelName, installed_path
 from wheelyard.wheel.rewriting import Content, contents, write_wheel
@@ -48,7 +48,9 @@ def combine_levels(
             ]
         replaced = {paths[name][1] for name in levels}
         kept = {name: each for name, each in files[lowest].items() if name not in replaced}
-        refuse_loading_by_path(kept, modules)
+        for level in built:
+            _require_same_data(level, wheels[level], wheels[lowest])
+        refuse_loading_by_path(kept, modules, [wheels[lowest]])
         variants, listed = assemble(wheels[lowest].name.project, modules)
         result: dict[str, Content] = {**kept, **variants}
         result[wheels[lowest].info_path(VARIANTS)] = Variants(modules=listed).encode()
@@ -69,11 +71,19 @@ def _modules(wheel: Wheel) -> dict[str, tuple[str, str]]:
 def _require_same_helpers(path: str, wheel: Wheel, base: Wheel) -> None:
     if path not in wheel.binaries:
         raise CheckError(f"The build makes {path} for some CPU levels only.")
-    for needed in wheel.binaries[path].libraries:
-        for helper in wheel.library_paths.get(needed, ()):
-            if wheel.hashes[helper] != base.hashes.get(helper):
-                raise CheckError(
-                    f"{path} needs {helper}, which differs between CPU levels and has only one "
-                    "name.",
-                    "Link that library into the module statically.",
-                )
+    for helper in helpers_of(path, wheel):
+        if wheel.hashes[helper] != base.hashes.get(helper):
+            raise CheckError(
+                f"{path} needs {helper}, which differs between CPU levels and has only one name.",
+                "Link that library into the module statically.",
+            )
+
+
+def _require_same_data(level: CpuLevel, wheel: Wheel, base: Wheel) -> None:
+    for name, hashed in wheel.hashes.items():
+        may_differ = name in base.binaries or name == wheel.info_path("RECORD")
+        if not may_differ and hashed != base.hashes.get(name):
+            raise CheckError(
+                f"The build for {level.name} makes its own {name}.",
+                "Only native modules may differ between CPU levels.",
+            )

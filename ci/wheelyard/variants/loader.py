@@ -154,31 +154,40 @@ def gpu_objection(variant: dict[str, Any], machine: Machine) -> str | None:
     return None
 
 
+def _uses_tiles(variant: dict[str, Any]) -> bool:
+    return any(feature[-1] == _TILES for feature in variant["features"])
+
+
 def cpu_objection(variant: dict[str, Any], machine: Machine) -> str | None:
     for name, leaf, subleaf, register, bit, state in reversed(variant["features"]):
         if not machine.ask("cpuid", leaf, subleaf)[register] >> bit & 1:
             return f"needs a CPU with {name}"
         if state and machine.ask("saved_registers") & state != state:
             return f"needs the system to enable the registers of {name}"
-    if any(each[-1] == _TILES for each in variant["features"]) and not machine.ask("may_use_tiles"):
+    if _uses_tiles(variant) and not machine.ask("may_use_tiles"):
         return "needs the kernel's permission to use AMX"
     return None
 
 
 def _preference(variant: dict[str, Any], machine: Machine) -> tuple[Any, ...]:
-    """The newest build that is not newer than the GPU stack, and then the highest CPU level."""
+    oldest_torch = variant["torch"][0] if variant["torch"] else ()
+    return _gpu_fit(variant, machine), oldest_torch, len(variant["features"])
+
+
+def _gpu_fit(variant: dict[str, Any], machine: Machine) -> tuple[int, tuple[int, ...]]:
+    """Best is the newest build that is not newer than the GPU stack."""
     own = variant["gpu"]
     if not own:
-        return (1, (), len(variant["features"]))
+        return 1, ()
     if variant["torch"]:
         found = (machine.ask("torch") or {}).get("gpu")
     else:
         found = machine.ask("driver") and ("cu", machine.ask("driver"))
     if not found or found[0] != own[0]:
-        return (0, (), len(variant["features"]))
+        return 0, ()
     is_newer = own[1] > found[1]
     fit = tuple(-each for each in own[1]) if is_newer else own[1]
-    return (2 + 2 * (own[1][0] == found[1][0]) + (not is_newer), fit, len(variant["features"]))
+    return 2 + 2 * (own[1][0] == found[1][0]) + (not is_newer), fit
 
 
 def choose(module: str, table: dict[str, Any], machine: Machine) -> dict[str, Any]:
@@ -222,17 +231,29 @@ def _installed(variants: list[dict[str, Any]], machine: Machine) -> str | None:
     return None
 
 
-def load(name: str, place: str, table: dict[str, Any]) -> None:
+def load(namespace: dict[str, Any], table: dict[str, Any]) -> None:
     """Puts the native module in this one's place. Its `__variant__` says which it is."""
     from importlib.machinery import ExtensionFileLoader, ModuleSpec
 
-    variant = choose(name, table, Machine())
-    path = os.path.join(os.path.dirname(place), variant["file"])
+    if "__variant__" in namespace:  # importlib.reload runs this file within the native module
+        namespace.update(namespace["__variant_origin__"])
+        return
+    name, machine = namespace["__name__"], Machine()
+    variant = choose(name, table, machine)
+    if _uses_tiles(variant):  # even if the choice was forced
+        machine.ask("may_use_tiles")
+    path = os.path.join(os.path.dirname(namespace["__file__"]), variant["file"])
     loader = ExtensionFileLoader(name, path)
     spec = ModuleSpec(name, loader, origin=path)
     spec.has_location = True
-    sys.modules.pop(name, None)
-    module = sys.modules[name] = loader.create_module(spec)
-    vars(module).update(__spec__=spec, __loader__=loader, __package__=spec.parent, __file__=path)
-    vars(module).update(__variant__=variant["name"])
-    loader.exec_module(module)
+    module = loader.create_module(spec)
+    origin = {"__spec__": spec, "__loader__": loader, "__package__": spec.parent, "__file__": path}
+    vars(module).update(origin, __variant__=variant["name"], __variant_origin__=origin)
+    # A thread that has been waiting for this import gets the module that it first saw.
+    namespace["__getattr__"] = lambda attribute: getattr(module, attribute)
+    sys.modules[name] = module
+    vars(spec)["_initializing"] = True  # which makes other threads wait
+    try:
+        loader.exec_module(module)
+    finally:
+        vars(spec)["_initializing"] = False

@@ -1,5 +1,7 @@
 """Makes one wheel of several builds of one release."""
 
+import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -13,14 +15,12 @@ from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.elf import read_elf
 from wheelyard.audit.facts.model import Wheel
-from wheelyard.audit.names import library
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.files import replacing
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.cpu import cpu_levels
-from wheelyard.plan.targets import merged_label
-from wheelyard.plan.versions import dotted
-from wheelyard.variants.assembly import Build, assemble, distinguishing, module_of
+from wheelyard.plan.cpu import BASELINE, cpu_levels
+from wheelyard.plan.targets import label_targets, label_torch, merged_label, require_short
+from wheelyard.variants.assembly import Build, assemble, distinguishing, helpers_of, module_of
 from wheelyard.variants.by_path import refuse_loading_by_path
 from wheelyard.variants.metadata import any_torch_of, merged_metadata, narrowest, require_alike
 from wheelyard.wheel.artifact import STAMP, stamp
@@ -32,6 +32,7 @@ from wheelyard.wheel.variants import VARIANTS, Part, Variants
 # The label in the names of the .dist-info and .data folders is set last.
 _STEM = "merged"
 _INFO = f"{_STEM}.dist-info"
+_KNOWN_TARGET = re.compile(r"cpu|cu\d{2,4}|rocm\d+\.[\d.]+|musa\d\d+")
 _REWRITTEN = [f"{_INFO}/{name}" for name in ("METADATA", "WHEEL", "top_level.txt", STAMP, VARIANTS)]
 
 
@@ -60,6 +61,7 @@ def merge_wheels(paths: Sequence[Path], folder: Path) -> Path:
         metadata = merged_metadata(wheels, any_torch_of(conditions) if conditions else None)
         files = _merged_files(inputs, parts) | _info_files(inputs)
         label = merged_label(part.label for part in parts)
+        require_short(label)
         name, renamed = relabelled(narrowest(wheels).name.text, files, metadata, label)
         if any((folder / name).resolve() == path.resolve() for path in paths):
             raise SettingsError(
@@ -76,50 +78,46 @@ def _read(stack: ExitStack, path: Path, first_part: int) -> _Input:
         raise CheckError(f"{name} in {path.name} is damaged. {reason}")
     files = contents(stack.enter_context(open_archive(path)))
     parts = list(wheel.variants.parts or [_part_of(wheel)])
-    known = [
-        (module, each) for module, variants in wheel.variants.modules.items() for each in variants
+    builds = [
+        (with_stem(module, _STEM), replace(build, part=part, part_number=first_part + number))
+        for number, part in enumerate(parts)
+        for name in part.files
+        if (module := module_of(name, wheel.binaries[name]))
+        for build in _builds(wheel, name, files[name], number)
     ]
-    builds = []
-    for number, part in enumerate(parts):
-        has_runtime = any(library(name).stem == "cudart" for name in part.files)
-        for name in part.files:
-            if module := module_of(name, wheel.binaries[name]):
-                levels = {
-                    each.cpu
-                    for _, each in known
-                    if each.file == name and each.part in (None, number)
-                }
-                for cpu in sorted(levels or {None}, key=str):
-                    build = Build(
-                        name,
-                        files[name],
-                        wheel.binaries[name],
-                        cpu,
-                        part,
-                        first_part + number,
-                        has_runtime,
-                    )
-                    builds.append((with_stem(module, _STEM), build))
     loaders = {f"{module}.py" for module in wheel.variants.modules}
     own = {with_stem(name, _STEM): each for name, each in files.items() if name not in loaders}
     return _Input(wheel, own, parts, builds)
 
 
+def _builds(wheel: Wheel, name: str, content: Packed, part: int) -> list[Build]:
+    """Several, if this file already serves several CPU levels."""
+    listed_as = [each for variants in wheel.variants.modules.values() for each in variants]
+    levels = [each.cpu for each in listed_as if each.file == name and each.part in (None, part)]
+    helpers = [wheel.binaries[each] for each in helpers_of(name, wheel)]
+    return [
+        Build(name, content, wheel.binaries[name], cpu, helpers=helpers) for cpu in levels or [None]
+    ]
+
+
 def _part_of(wheel: Wheel) -> Part:
-    label, torch = wheel.name.label, Declared(wheel).torch
-    majors = [f"cu{each}" for each in wheel.cuda_majors]
-    conditions = None if torch is None else str(torch)
-    if label and label.torch_minor and len(Declared(wheel).torch_minors) != 1:
-        conditions = f"=={dotted(label.torch_minor)}.*"
+    label, declared = wheel.name.version.local, Declared(wheel)
+    targets = [*filter(_KNOWN_TARGET.fullmatch, label_targets(label) if label else ())]
+    targets = targets or [f"cu{each}" for each in wheel.cuda_majors]
+    conditions = "" if declared.torch is None and wheel.links_torch else declared.torch
+    if (minor := label_torch(label or "")) and len(declared.torch_minors) != 1:
+        conditions = f"=={minor}.*"
     return Part(
-        label=wheel.name.version.local,
-        target=str(label.target) if label else majors[0] if len(majors) == 1 else None,
-        torch=conditions,
+        label=label,
+        target=targets[0] if len(targets) == 1 else None,
+        torch=None if conditions is None else str(conditions),
         files=tuple(wheel.binaries),
     )
 
 
-def _merged_files(inputs: Sequence[_Input], parts: Sequence[Part]) -> dict[str, Content]:
+def _modules_with_variants(
+    inputs: Sequence[_Input], parts: Sequence[Part]
+) -> dict[str, list[Build]]:
     builds: dict[str, list[Build]] = defaultdict(list)
     for module, build in (each for one in inputs for each in one.builds):
         builds[module].append(build)
@@ -128,9 +126,28 @@ def _merged_files(inputs: Sequence[_Input], parts: Sequence[Part]) -> dict[str, 
         for module, found in builds.items()
         if len({each.content.hash for each in found}) > 1 or any(each.cpu for each in found)
     }
-    replaced = {with_stem(each.path, _STEM) for module in modules for each in builds[module]}
+    differ_by_cpu = any(modules[module] != builds[module] for module in modules)
+    # A module that only some inputs have needs a loader too, if it suits less than the whole does.
+    for module in builds.keys() - modules.keys():
+        found = builds[module]
+        if (
+            differ_by_cpu
+            and len(found) < len(parts)
+            and (level := _lowest_level(found[0])) != BASELINE
+        ):
+            modules[module] = [replace(each, cpu=level) for each in found]
+        elif found[0].binary.links_torch and {each.part and each.part.torch for each in found} != {
+            each.torch for each in parts
+        }:
+            modules[module] = found
+    return dict(sorted(modules.items()))
+
+
+def _merged_files(inputs: Sequence[_Input], parts: Sequence[Part]) -> dict[str, Content]:
+    modules = _modules_with_variants(inputs, parts)
+    replaced = {with_stem(each.path, _STEM) for builds in modules.values() for each in builds}
     shared = dict(_shared_files(inputs, replaced))
-    refuse_loading_by_path(shared, modules)
+    refuse_loading_by_path(shared, modules, [each.wheel for each in inputs])
     files, listed_modules = assemble(inputs[0].wheel.name.project, modules)
     new_parts = []
     for number, part in enumerate(parts):
@@ -148,7 +165,7 @@ def _merged_files(inputs: Sequence[_Input], parts: Sequence[Part]) -> dict[str, 
 
 def _shared_files(inputs: Sequence[_Input], replaced: set[str]) -> Iterator[tuple[str, Packed]]:
     first: dict[str, tuple[Packed, _Input]] = {}
-    for number, one in enumerate(inputs):
+    for one in inputs:
         for name, content in one.files.items():
             if name in replaced or name in _REWRITTEN:
                 continue
@@ -156,7 +173,12 @@ def _shared_files(inputs: Sequence[_Input], replaced: set[str]) -> Iterator[tupl
             if other.hash == content.hash:
                 yield name, other
             elif name.startswith(f"{_INFO}/sboms/"):  # each lists what was bundled with its build
-                yield name.replace("/sboms/", f"/sboms/{number}-"), content
+                yield (
+                    name.replace(
+                        "/sboms/", f"/sboms/{hashlib.sha256(content.read()).hexdigest()[:8]}-"
+                    ),
+                    content,
+                )
             else:
                 is_library = content.member.name in one.wheel.binaries
                 raise CheckError(
@@ -164,7 +186,8 @@ def _shared_files(inputs: Sequence[_Input], replaced: set[str]) -> Iterator[tupl
                     f"{one.wheel.name.text}.",
                     "It is no Python module, so whatever loads it by its name would pass the "
                     "loader by. "
-                    "Link it into the module, or give it a PyInit function and import it."
+                    "Link it into the module, or if only Python loads it, give it a PyInit "
+                    "function."
                     if is_library
                     else "Only native modules may differ. Make that file the same in every build.",
                 )

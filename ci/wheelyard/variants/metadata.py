@@ -1,13 +1,13 @@
 """The metadata of a merged wheel: only what is true of the whole."""
 
-import email
+from collections import defaultdict
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelyard.audit.declared import allowed_minors, platform_machine
+from wheelyard.audit.declared import Declared, allowed_minors, platform_machine
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.rules.platform import strictest_policy
 from wheelyard.errors import CheckError
@@ -57,6 +57,10 @@ def any_torch_of(conditions: Sequence[str]) -> str:
     if len(set(conditions)) == 1:
         return conditions[0]
     sets = [SpecifierSet(each) for each in conditions]
+    if any(each.operator == "==" and each.prereleases for one in sets for each in one):
+        raise CheckError(
+            f"No one requirement on torch holds the pre-releases {listed(conditions)}."
+        )
     minors = sorted({minor for each in sets for minor in allowed_minors(each)})
     if not minors:
         raise CheckError(f"No version of torch meets {listed(conditions)}.")
@@ -91,19 +95,27 @@ def merged_metadata(wheels: Sequence[Wheel], torch: str | None) -> bytes:
 def _requirements(wheels: Sequence[Wheel], torch: str | None) -> list[str]:
     """One that only some of the wheels have is kept."""
     merged: dict[tuple[str, str], list[Requirement]] = {}
+    extras: set[str] = set()
     for wheel in wheels:
-        own: dict[tuple[str, str], list[Requirement]] = {}
-        for text in email.message_from_bytes(wheel.texts["METADATA"]).get_all("Requires-Dist", []):
-            requirement = Requirement(str(text))
-            own.setdefault(
-                (canonicalize_name(requirement.name), str(requirement.marker or "")), []
-            ).append(requirement)
+        declared = Declared(wheel)
+        own: dict[tuple[str, str], list[Requirement]] = defaultdict(list)
+        for each in declared.requirements:
+            name = canonicalize_name(each.name)
+            if name != "torch" or each not in declared.installed_with:
+                own[name, str(each.marker or "")].append(each)
+            elif each.url:
+                raise CheckError(
+                    f"{wheel.name.text} requires {each}, and the loader needs a version."
+                )
+            else:
+                extras |= each.extras
         for key, requirements in own.items():
-            if key != ("torch", "") and {*merged.setdefault(key, requirements)} != {*requirements}:
+            if {*merged.setdefault(key, requirements)} != {*requirements}:
                 raise CheckError(
                     f"One wheel requires {listed(merged[key])}, and {wheel.name.text} requires "
                     f"{listed(requirements)}.",
                     "One wheel cannot require both. Give the builds the same requirement.",
                 )
     kept = [str(each) for requirements in merged.values() for each in requirements]
-    return kept + [f"torch{torch}"] * (torch is not None)
+    on_torch = Requirement(f"torch[{','.join(extras)}]{torch or ''}")
+    return kept + [str(on_torch)] * (torch is not None)

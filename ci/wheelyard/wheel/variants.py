@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from wheelyard.errors import DamagedError
+from wheelyard.plan.cpu import level_rank
 from wheelyard.wheel.metadata import with_stem
 
 VARIANTS = "wheelyard-variants.json"
@@ -34,12 +35,10 @@ class Variants(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def cpu_levels(self) -> dict[str, str]:
-        return {
-            each.file: each.cpu
-            for variants in self.modules.values()
-            for each in variants
-            if each.cpu
-        }
+        """For each file. Builds with equal bytes share one, which must then suit the lowest."""
+        listed = [each for variants in self.modules.values() for each in variants]
+        listed.sort(key=lambda each: -level_rank(each.cpu or ""))
+        return {each.file: each.cpu for each in listed if each.cpu}
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self))

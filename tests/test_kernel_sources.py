@@ -1,0 +1,91 @@
+"""The kernels for hardware that is not here: emulated, modelled, or under qemu."""
+
+import re
+import shutil
+
+import pytest
+
+from projects import REPOSITORY, run
+from wheels import findings, make_wheel
+from wheelyard.plan.cpu import cpu_levels
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.conda import conda_prefix
+from wheelyard.toolchain.lockfile import Lock
+from wheelyard.toolchain.requests import Request
+from wheelyard.variants.loader import Machine, cpu_objection
+
+NATIVE, SOURCES = REPOSITORY / "tests/native", REPOSITORY / "csrc"
+CPU, GPU = sorted(SOURCES.glob("cpu/*.cpp")), sorted(SOURCES.glob("gpu/*.cu"))
+LEVELS = cpu_levels("x86_64")
+
+
+def check(compiler, folder, *arguments, emulator=()):
+    flags = ["-std=c++20", "-O2", "-static", f"-I{NATIVE}", f"-I{SOURCES}"]
+    run(compiler, NATIVE / "check.cpp", *arguments, *flags, "-o", folder / "check")
+    output = run(*emulator, folder / "check").stdout
+    assert int(re.search(r"(\d+) values match", output)[1]) > 100_000
+    return output
+
+
+@pytest.mark.parametrize(("warp", "most_blocks"), [(32, 1 << 20), (64, 2)])
+def test_the_gpu_kernels_in_emulation(job, tmp_path, warp, most_blocks):
+    """With few blocks, each kernel has to loop. A misaligned wide load traps, as on a GPU."""
+    flags = [
+        "-DON_GPU",
+        f"-DWARP={warp}",
+        f"-DKERNELS_MOST_BLOCKS={most_blocks}",
+        f"-I{NATIVE}/emulated",
+    ]
+    flags += [
+        "-fno-strict-aliasing",
+        "-fsanitize=alignment,bounds,shift",
+        "-fsanitize-undefined-trap-on-error",
+    ]
+    check(job("cpu").compilers.tool("g++"), tmp_path, *flags, "-x", "c++", *GPU)
+
+
+def test_the_gpu_kernels_compile_as_hip(llvm, torch_folder, job, tmp_path):
+    """Against HIP 6.1's headers, which the triton that comes with torch 2.4 carries."""
+    hip, archs = torch_folder("cu121").parent / "triton/backends/amd", "gfx90a gfx942 gfx1100"
+    flags = [
+        f"--hip-path={hip}",
+        "--hip-version=6.1",
+        f"--rocm-device-lib-path={llvm.parent}/lib/amdgcn/bitcode",
+    ]
+    flags += [*(f"--offload-arch={each}" for each in archs.split()), "-O2", "-fPIC", f"-I{SOURCES}"]
+    run(
+        llvm / "clang++",
+        *flags,
+        "-c",
+        "-x",
+        "hip",
+        *GPU,
+        cwd=tmp_path,
+        env={"PATH": f"{llvm}:/usr/bin:/bin"},
+    )
+    run(job("cpu").compilers.tool("gcc"), "-shared", *tmp_path.glob("*.o"), "-o", tmp_path / "k.so")
+    wheel = make_wheel(tmp_path, {"libk.so": (tmp_path / "k.so").read_bytes()})
+    assert findings(wheel, archs) == {}
+
+
+@pytest.mark.skipif(
+    bool(cpu_objection({"features": LEVELS["avx512bf16"].features}, Machine())),
+    reason="the rest of the AMX variant needs AVX-512 BF16",
+)
+def test_amx_against_a_model_of_its_instructions(job, tmp_path):
+    flags = [*LEVELS["amx"].flags, "-include", NATIVE / "tile_model.h"]
+    assert "tiles were used" in check(job("cpu").compilers.tool("g++"), tmp_path, *flags, *CPU)
+
+
+@pytest.mark.skipif(
+    not shutil.which("qemu-aarch64-static"), reason="needs qemu; .ci/run installs it"
+)
+def test_neon_under_qemu(tmp_path):
+    wants = ("gxx_impl_linux-aarch64 14.*", "sysroot_linux-aarch64 2.28.*")
+    cache = Cache.from_environment()
+    with cache.in_use():
+        prefix = conda_prefix(
+            cache, Lock(None), Request("gcc for aarch64", "conda", "linux-64", wants)
+        )
+        compiler = prefix.path / "bin/aarch64-conda-linux-gnu-g++"
+        check(compiler, tmp_path, *CPU, emulator=["qemu-aarch64-static"])
