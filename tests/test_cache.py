@@ -133,3 +133,14 @@ def test_someone_elses_folder_is_never_pruned(cache):
     with pytest.raises(SettingsError, match="not a wheelyard cache"):
         cache.prune(0)
     assert (cache.root / "work/thesis.tex").exists()
+
+
+def test_pruning_leaves_an_entry_that_is_being_made(tmp_path):
+    cache = Cache(tmp_path / "cache", tmp_path / "objects", 0)
+
+    def create(path):
+        path.mkdir()
+        assert cache.prune(0) == []
+        return {}
+
+    assert cache.entry("kind", "key", "title", create).last_used

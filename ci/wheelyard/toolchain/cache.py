@@ -55,7 +55,10 @@ class Cache:
     def from_environment(cls) -> Self:
         chosen = os.environ.get("WHEELYARD_CACHE") or platformdirs.user_cache_dir("wheelyard")
         root = Path(chosen).expanduser().resolve()
-        if found := re.search(r"""[\s:,;=$'"\\]""", root.as_posix().removeprefix(root.drive)):
+        is_for_nvcc = os.name != "nt"  # Windows builds happen elsewhere
+        if is_for_nvcc and (
+            found := re.search(r"""[\s:,;=$'"\\]""", root.as_posix().removeprefix(root.drive))
+        ):
             raise SettingsError(
                 f"The cache folder {root} has {found[0]!r} in its path, which nvcc cannot take.",
                 "Set WHEELYARD_CACHE to another folder.",
@@ -79,6 +82,11 @@ class Cache:
     @property
     def hashes(self) -> Path:
         return self._made("hashes")
+
+    @property
+    def containers(self) -> Path:
+        """A cache of its own for builds in containers, which prune it themselves."""
+        return self._made("containers")
 
     def entry(
         self, kind: str, key: object, title: str, create: Callable[[Path], dict[str, Any]]
@@ -150,10 +158,13 @@ class Cache:
         for entry in entries:
             too_big = total_size([objects, *files.values()]) > limit
             if not entry.last_used or (too_big and entry.last_used < keep_since):
-                (entry.path / _MARKER).unlink(missing_ok=True)
-                _remove(entry.path)
-                del files[entry.path]
-                removed.append(entry.title)
+                # One that is still being made looks like one that a kill left.
+                with suppress(Timeout), FileLock(self.locks / entry.path.name, timeout=0):
+                    if _read_entry(entry.path).last_used == entry.last_used:
+                        (entry.path / _MARKER).unlink(missing_ok=True)
+                        _remove(entry.path)
+                        del files[entry.path]
+                        removed.append(entry.title)
         # Entries are hard links to the downloads, so their space is free only once both are gone.
         if downloads and total_size([objects, downloads, *files.values()]) > limit:
             _remove(self.downloads)
