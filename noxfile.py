@@ -33,6 +33,13 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", *session.posargs)
 
 
+@nox.session(name="tests-long", default=False)
+def tests_long(session: nox.Session) -> None:
+    """Build the kernels through cibuildwheel, and for aarch64 under qemu"""
+    session.install("-e", "./ci[test]")
+    session.run("pytest", "tests/long", *session.posargs)
+
+
 @nox.session(python=False, default=False)
 def dev(session: nox.Session) -> None:
     """Install the kernels in place: `-- 3.12-cpu` (the default) or `-- 3.12-cu130`"""

@@ -6,15 +6,23 @@ from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
-from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension, CUDAExtension
+from torch.utils.cpp_extension import (
+    CUDA_HOME,
+    ROCM_HOME,
+    BuildExtension,
+    CppExtension,
+    CUDAExtension,
+)
 
 STABLE_TORCH = torch.__version__ >= "2.10"  # a TorchVersion, which compares as a version
 STABLE_PYTHON = not sysconfig.get_config_var("Py_GIL_DISABLED")
-WITH_CUDA = bool(
-    torch.version.cuda
-    and CUDA_HOME
-    and (torch.cuda.is_available() or os.environ.get("TORCH_CUDA_ARCH_LIST"))
+TOOLKIT, ARCHS = (
+    (ROCM_HOME, "PYTORCH_ROCM_ARCH")
+    if torch.version.hip
+    else (torch.version.cuda and CUDA_HOME, "TORCH_CUDA_ARCH_LIST")
 )
+WITH_GPU = bool(TOOLKIT and (torch.cuda.is_available() or os.environ.get(ARCHS)))
+GPU_FLAGS = ["-O3", f"{'' if torch.version.hip else '-Xcompiler='}-fvisibility=hidden"]
 
 
 def extension(kind: Callable[..., Extension], name: str, *sources: str) -> Extension:
@@ -31,7 +39,7 @@ def extension(kind: Callable[..., Extension], name: str, *sources: str) -> Exten
         f"wheelyard_kernels.{name}",
         [f"csrc/{source}" for source in ("bindings/module.cpp", *sources)],
         include_dirs=[str(Path("csrc").resolve())],
-        extra_compile_args={"cxx": flags, "nvcc": ["-O3", "-Xcompiler=-fvisibility=hidden"]},
+        extra_compile_args={"cxx": flags, "nvcc": GPU_FLAGS},
         extra_link_args=threads,
         py_limited_api=STABLE_PYTHON,
     )
@@ -44,7 +52,7 @@ KERNELS = ("awq_dequantize", "awq_linear", "rms_norm", "silu_and_mul")
 extensions = [
     extension(CppExtension, "_cpu", "bindings/cpu.cpp", *(f"cpu/{each}.cpp" for each in KERNELS))
 ]
-if WITH_CUDA:
+if WITH_GPU:
     extensions.append(
         extension(
             CUDAExtension, "_cuda", "bindings/gpu.cpp", *(f"gpu/{each}.cu" for each in KERNELS)

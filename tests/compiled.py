@@ -4,11 +4,7 @@ import functools
 
 import pytest
 
-from projects import Project, environment_of, job_for, run, sandbox, write_files
-from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.conda import conda_prefix
-from wheelyard.toolchain.lockfile import Lock
-from wheelyard.toolchain.requests import Request
+from projects import Project, conda_programs, environment_of, job_for, run, sandbox, write_files
 
 
 @pytest.fixture(scope="session")
@@ -60,15 +56,9 @@ def nvcc(job):
 
 @pytest.fixture(scope="session")
 def llvm():
-    request = Request(
-        "clang 19",
-        "conda",
-        "linux-64",
-        ("clangxx 19.*", "clang-tools 19.*", "lld 19.*", "llvm-tools 19.*", "rocm-device-libs"),
+    return conda_programs(
+        "clangxx 19.*", "clang-tools 19.*", "lld 19.*", "llvm-tools 19.*", "rocm-device-libs"
     )
-    cache = Cache.from_environment()
-    with cache.in_use():
-        yield conda_prefix(cache, Lock(None), request).path / "bin"
 
 
 @pytest.fixture(scope="session")

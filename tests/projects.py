@@ -1,6 +1,7 @@
 """Tiny real projects, and ways to look inside what they build."""
 
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -10,12 +11,15 @@ from pathlib import Path
 from textwrap import dedent
 
 from wheelyard.builders.matrix import build_cells
+from wheelyard.builders.source import stage
 from wheelyard.builders.workspace import Job, clean_workspace
 from wheelyard.compiler.config import read_events
 from wheelyard.plan.cells import PYTORCH
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.conda import conda_prefix
 from wheelyard.toolchain.lockfile import Lock
+from wheelyard.toolchain.requests import Request
 
 REPOSITORY = Path(__file__).parents[1]
 # Those of wheelyard-kernels, so that all tests share its environments.
@@ -138,12 +142,11 @@ setup(name="tiny", version=version, py_modules=[],
         ).write({"kernel.cu": kernel, "MANIFEST.in": "include kernel.cu"})
 
     def plan(self):
-        plan = load_plan(self.root)
-        assert all(cell.torch_index != PYTORCH for cell in plan.cells if cell.torch)
-        return plan
+        return load_plan(self.root)
 
     def attempt(self):
         plan = self.plan()
+        assert all(cell.torch_index != PYTORCH for cell in plan.cells if cell.torch)
         return build_cells(plan, plan.cells)
 
     def build(self):
@@ -168,6 +171,23 @@ setup(name="tiny", version=version, py_modules=[],
         self.git("add", "-A")
         self.git("commit", "-qm", "all")
         return self
+
+
+def kernels_checkout(folder, edits=None):
+    """A committed copy of this repository. Each further Python would download its own torch."""
+    copy = stage(REPOSITORY, folder / "repository", None)
+    shutil.rmtree(copy / ".git", ignore_errors=True)
+    settings = (copy / "pyproject.toml").read_text()
+    for line, new in {r"python = \[.*": 'python = ["3.12"]', **(edits or {})}.items():
+        settings = re.sub(f"(?m)^{line}", new, settings)
+    (copy / "pyproject.toml").write_text(settings)
+    return Project(copy).commit()
+
+
+def conda_programs(*wants, finish=None):
+    request, cache = Request(wants[0], "conda", "linux-64", wants), Cache.from_environment()
+    with cache.in_use():
+        return conda_prefix(cache, Lock(None), request, finish).path / "bin"
 
 
 def job_for(plan, cell=None, plain=False):

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from projects import REPOSITORY, run
-from wheels import findings, make_wheel
 from wheelyard.plan.cpu import cpu_levels
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.conda import conda_prefix
@@ -42,30 +41,6 @@ def test_the_gpu_kernels_in_emulation(job, tmp_path, warp, most_blocks):
         "-fsanitize-undefined-trap-on-error",
     ]
     check(job("cpu").compilers.tool("g++"), tmp_path, *flags, "-x", "c++", *GPU)
-
-
-def test_the_gpu_kernels_compile_as_hip(llvm, torch_folder, job, tmp_path):
-    """Against HIP 6.1's headers, which the triton that comes with torch 2.4 carries."""
-    hip, archs = torch_folder("cu121").parent / "triton/backends/amd", "gfx90a gfx942 gfx1100"
-    flags = [
-        f"--hip-path={hip}",
-        "--hip-version=6.1",
-        f"--rocm-device-lib-path={llvm.parent}/lib/amdgcn/bitcode",
-    ]
-    flags += [*(f"--offload-arch={each}" for each in archs.split()), "-O2", "-fPIC", f"-I{SOURCES}"]
-    run(
-        llvm / "clang++",
-        *flags,
-        "-c",
-        "-x",
-        "hip",
-        *GPU,
-        cwd=tmp_path,
-        env={"PATH": f"{llvm}:/usr/bin:/bin"},
-    )
-    run(job("cpu").compilers.tool("gcc"), "-shared", *tmp_path.glob("*.o"), "-o", tmp_path / "k.so")
-    wheel = make_wheel(tmp_path, {"libk.so": (tmp_path / "k.so").read_bytes()})
-    assert findings(wheel, archs) == {}
 
 
 @pytest.mark.skipif(

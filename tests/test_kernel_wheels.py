@@ -11,9 +11,16 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from projects import REPOSITORY, Project, cuobjdump_archs, dist_info_file, extracted, job_for, run
+from projects import (
+    REPOSITORY,
+    cuobjdump_archs,
+    dist_info_file,
+    extracted,
+    job_for,
+    kernels_checkout,
+    run,
+)
 from wheelyard import __version__
-from wheelyard.builders.source import stage
 from wheelyard.toolchain.environment import Uv
 
 WHEELS = {
@@ -32,12 +39,7 @@ print(wheelyard_kernels.__cpu_variant__)
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    copy = stage(REPOSITORY, tmp_path_factory.mktemp("checkout") / "repository", None)
-    shutil.rmtree(copy / ".git", ignore_errors=True)
-    # Each further Python would download its own torch.
-    settings = (copy / "pyproject.toml").read_text()
-    (copy / "pyproject.toml").write_text(re.sub(r"(?m)^python = .*", 'python = ["3.12"]', settings))
-    return Project(copy).commit()
+    return kernels_checkout(tmp_path_factory.mktemp("checkout"))
 
 
 @pytest.fixture(scope="module")

@@ -7,13 +7,12 @@ from projects import REPOSITORY
 from wheelyard.errors import SettingsError
 from wheelyard.plan import model
 from wheelyard.plan.archs import CudaArch
-from wheelyard.plan.cells import Platform
 from wheelyard.plan.environment import PLACEHOLDERS, expand_env
 from wheelyard.plan.matrix import load_plan, make_plan
+from wheelyard.plan.platforms import LINUX, Host, Platform
 from wheelyard.plan.settings import load_settings
 from wheelyard.plan.targets import Label, Target
 
-LINUX = Platform("linux", "x86_64")
 CLEAN = """\
 [tool.wheelyard]
 python = ["3.10", "3.12"]
@@ -27,7 +26,7 @@ archs = ["8.0", "9.0"]
 def plan_of(tmp_path):
     def plan_of(text, platform=LINUX):
         (tmp_path / "pyproject.toml").write_bytes(text.encode())
-        return make_plan(tmp_path, load_settings(tmp_path), platform)
+        return make_plan(tmp_path, load_settings(tmp_path), Host(platform))
 
     return plan_of
 
@@ -192,8 +191,12 @@ def test_abi3_does_not_serve_a_free_threaded_python(plan_of):
     ("text", "platform", "reason"),
     [
         (table("cu118", 'torch = ["2.4"]'), LINUX, "no nvcc 11.8"),
-        (table("rocm6.4", 'torch = ["2.8"]'), LINUX, "cpu and CUDA targets only"),
-        (table("cpu", 'torch = ["2.8"]'), Platform("win32", "amd64"), "needs Linux"),
+        (
+            table("rocm6.4", 'torch = ["2.8"]'),
+            LINUX,
+            "docker or podman, and ROCm",
+        ),
+        (table("cpu", 'torch = ["2.8"]'), Platform("windows", "x86_64"), "needs a linux-x86_64"),
     ],
 )
 def test_cells_say_why_they_cannot_be_built(plan_of, text, platform, reason):

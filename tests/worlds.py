@@ -32,11 +32,11 @@ FILES = {
     "answer.cpp": ANSWER,
     "kernel.cu": KERNEL,
     "setup.py": """
-        import os, runpy, subprocess, sys
+        import os, runpy, sys
         from setuptools import Extension, setup
         extension = Extension("ext", ["module.cpp", "answer.cpp"])
         if "CUDA_HOME" in os.environ and "bdist_wheel" in sys.argv:
-            subprocess.check_call("nvcc -arch=sm_80 -Xcompiler -fPIC -c kernel.cu".split())
+            os.system("nvcc -arch=sm_80 -Xcompiler -fPIC -c kernel.cu -o kernel.o")
             extension = Extension(
                 "ext", ["module.cpp"], extra_objects=["kernel.o"], libraries=["cudart_static", "rt"]
             )

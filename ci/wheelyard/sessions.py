@@ -10,6 +10,7 @@ from pathlib import Path
 import nox
 
 from wheelyard.errors import SettingsError, WheelyardError, exit_on_error
+from wheelyard.plan.builders import CIBUILDWHEEL, LOCAL
 from wheelyard.plan.matrix import Plan, load_plan
 
 
@@ -25,7 +26,7 @@ def register() -> None:
     if plan.merges:
         _add("merge", "Merge the wheels in dist/ as the settings say", partial(_merge, plan))
     for name in plan.sessions:
-        torches = ", ".join(str(cell.torch) for cell in plan.select(name) if cell.torch)
+        torches = ", ".join({str(cell.torch): None for cell in plan.select(name) if cell.torch})
         beside = f"torch {torches}" if torches else "no torch"
         _add(f"build-{name}", f"Build with {beside}", partial(_build, plan, name))
     for name in plan.sessions:
@@ -34,20 +35,28 @@ def register() -> None:
         )
 
 
+def _with_options(
+    plan: Plan, parser: argparse.ArgumentParser, words: list[str]
+) -> tuple[Plan, argparse.Namespace]:
+    parser.add_argument("--platform", help="such as linux-aarch64, in place of the settings' own")
+    options = parser.parse_args(words)
+    builder = getattr(options, "builder", None)
+    return load_plan(plan.root, builder=builder, platform=options.platform), options
+
+
 def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words: list[str]) -> None:
     from wheelyard.builders.matrix import build_session
+    from wheelyard.builders.pure import build_all_pure
+    from wheelyard.release.making import run_merge_session
 
     parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")
-    plain = parser.parse_args(words).plain
+    parser.add_argument("--builder", choices=[LOCAL, CIBUILDWHEEL])
+    plan, options = _with_options(plan, parser, words)
     if all(package.is_pure for package in plan.packages):
-        from wheelyard.builders.pure import build_all_pure
-
         build_all_pure(plan)
         return
-    build_session(plan, name, plain=plain)
+    build_session(plan, name, plain=options.plain)
     if plan.merges and not name:
-        from wheelyard.release.making import run_merge_session
-
         run_merge_session(plan, if_complete=True)
 
 
@@ -61,8 +70,7 @@ def _merge(plan: Plan, parser: argparse.ArgumentParser, words: list[str]) -> Non
 def _test(plan: Plan, name: str, parser: argparse.ArgumentParser, words: list[str]) -> None:
     from wheelyard.release.making import run_test_session
 
-    parser.parse_args(words)
-    run_test_session(plan, name)
+    run_test_session(_with_options(plan, parser, words)[0], name)
 
 
 def _add(

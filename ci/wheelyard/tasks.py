@@ -7,7 +7,7 @@ from invoke.collection import Collection
 from invoke.context import Context
 from invoke.tasks import task
 
-from wheelyard.errors import exit_on_error
+from wheelyard.errors import SettingsError, exit_on_error
 
 if TYPE_CHECKING:
     from wheelyard.plan.matrix import Plan
@@ -93,6 +93,7 @@ def status(_: Context, only: str | None = None, wheels: str | None = None) -> No
         "yes": "Do not ask",
         "only": _ONLY,
         "wheels": _WHEELS,
+        "testpypi": "A trial: only to TestPyPI, with no tag and no index",
     }
 )
 def release(
@@ -101,12 +102,13 @@ def release(
     yes: bool = False,
     only: str | None = None,
     wheels: str | None = None,
+    testpypi: bool = False,
 ) -> None:
     """Build, check, tag, upload and index the current version, or finish doing so."""
     from wheelyard.release.releasing import run_release
 
     with exit_on_error():
-        run_release(_plan(), only, _path(wheels), dry_run=dry_run, yes=yes)
+        run_release(_plan(), only, _path(wheels), dry_run=dry_run, yes=yes, is_trial=testpypi)
 
 
 @task(
@@ -167,4 +169,25 @@ def yank(
         yank(_plan(), version, reason, undo=undo, out=_path(out), project=project)
 
 
-ns = Collection(plan, lock, compare, bump, tag, status, release, index, yank)
+@task(help={"event": "version-change lists none, unless that should start a release"})
+def jobs(_: Context, event: str = "") -> None:
+    """Print the CI jobs of a release, as JSON."""
+    from wheelyard.release.jobs import jobs_as_json
+
+    with exit_on_error():
+        print(jobs_as_json(_plan(), for_version_change=event == "version-change"))
+
+
+@task(help={"name": "As `invoke jobs` prints it", "builder": "local or cibuildwheel"})
+def job(_: Context, name: str, builder: str | None = None) -> None:
+    """Build and test one CI job's cells into dist/."""
+    from wheelyard.plan.matrix import load_plan
+    from wheelyard.release.jobs import run_job
+
+    with exit_on_error():
+        if builder not in (None, "", "local", "cibuildwheel"):
+            raise SettingsError(f"{builder!r} is no builder.", "Choose local or cibuildwheel.")
+        run_job(load_plan(_root(), builder=builder), name)
+
+
+ns = Collection(plan, lock, compare, bump, tag, status, release, index, yank, jobs, job)

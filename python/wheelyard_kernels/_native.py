@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 cpu = importlib.import_module("._cpu", __package__)
-has_cuda = torch.version.cuda and importlib.util.find_spec("._cuda", __package__)
+is_gpu_torch = torch.version.cuda or torch.version.hip
+has_cuda = is_gpu_torch and importlib.util.find_spec("._cuda", __package__)
 cuda = importlib.import_module("._cuda", __package__) if has_cuda else None
 ops = torch.ops.wheelyard_kernels
 

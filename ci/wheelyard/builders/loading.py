@@ -11,7 +11,8 @@ from pathlib import Path
 from wheelyard import process
 from wheelyard.audit.facts.model import Binary
 from wheelyard.audit.names import demangled
-from wheelyard.builders.finish import DRIVER_LIBRARIES, FinishedWheel
+from wheelyard.builders.finish import DRIVER_LIBRARIES
+from wheelyard.builders.sealing import FinishedWheel
 from wheelyard.builders.workspace import INJECTED, Workspace
 from wheelyard.errors import CheckError
 from wheelyard.plan.cpu import cpu_levels
@@ -58,7 +59,8 @@ def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
     )
     stubs = _driver_stubs(workspace, wheel)
     env = {"PATH": workspace.variables["PATH"], "HOME": str(workspace.path / "tmp")}
-    env |= {"LD_LIBRARY_PATH": str(stubs)} if stubs else {}
+    outside = stubs or (job.compilers.rocm and job.compilers.rocm / "lib")
+    env |= {"LD_LIBRARY_PATH": str(outside)} if outside else {}
     command: process.Command = [environment.python, "-I", INJECTED / "load_modules.py", request]
     process.run(command, "load the wheel", cwd=workspace.path / "tmp", env=env, log=job.log)
 
@@ -71,7 +73,8 @@ def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
 
 def _beyond_this_cpu(workspace: Workspace, wheel: FinishedWheel) -> Iterator[tuple[str, str]]:
     levels, machine = cpu_levels(workspace.job.cell.platform.machine), Machine()
-    for name, level in wheel.cpu_levels.items():
+    # qemu has every level.
+    for name, level in () if workspace.job.cell.is_cross else wheel.cpu_levels.items():
         if objection := cpu_objection({"features": levels[level].features}, machine):
             yield name, f"it {objection}"
 

@@ -1,10 +1,14 @@
 """Solves everything that the plan's cells need, and writes the lock file."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from wheelyard.builders.backend import build_requirements
 from wheelyard.console import make_console
 from wheelyard.errors import ToolchainError
+from wheelyard.plan.builders import IN_IMAGE, LOCAL
+from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain import requests
 from wheelyard.toolchain.cache import Cache
@@ -22,15 +26,11 @@ def lock_plan(plan: Plan) -> Path:
     solved: dict[requests.Request, list[str]] = {}
     with cache.in_use():
         for cell in plan.cells:
-            if cell.obstacle:
-                console.print(f"{cell} is not locked: {cell.obstacle}.")
+            if reason := cell.obstacle or (cell.platform.is_windows and "Windows is never locked"):
+                console.print(f"{cell} is not locked: {reason}.")
                 continue
-            for make in (
-                requests.python_request,
-                requests.runtime_request,
-                requests.compilers_request,
-            ):
-                if (request := make(cell)) not in solved:
+            for request in _conda_requests(cell):
+                if request not in solved:
                     solved[request] = solve_conda(cache, request)
             for each in requires:
                 if (request := requests.environment_request(cell, each)) not in solved:
@@ -40,3 +40,12 @@ def lock_plan(plan: Plan) -> Path:
     if not solved:
         raise ToolchainError("None of the cells can be built on this machine.")
     return write_lock(plan.root, Lock.of(solved))
+
+
+def _conda_requests(cell: Cell) -> Iterator[requests.Request]:
+    """For either builder, since a flag can choose the other."""
+    yield requests.python_request(cell)
+    if cell.builder == LOCAL:
+        yield from (requests.runtime_request(cell), requests.compilers_request(cell))
+    if not cell.is_cross:
+        yield requests.compilers_request(replace(cell, builder=IN_IMAGE))

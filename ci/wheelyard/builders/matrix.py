@@ -15,8 +15,9 @@ from packaging.requirements import InvalidRequirement
 
 from wheelyard.audit.expectations import Expectations
 from wheelyard.builders.backend import Sdist, build_requirements, make_sdist, ready_backend
-from wheelyard.builders.finish import audit_in, finish_wheel
-from wheelyard.builders.loading import load_wheel
+from wheelyard.builders.cibuildwheel import build_with_cibuildwheel
+from wheelyard.builders.finish import finish_wheel, sealer_of
+from wheelyard.builders.loading import Loaded, load_wheel
 from wheelyard.builders.outcome import Outcome
 from wheelyard.builders.report import Reporter, describe, print_summary
 from wheelyard.builders.source import Snapshot, take_snapshot
@@ -25,12 +26,13 @@ from wheelyard.compiler.budget import machine_budget
 from wheelyard.compiler.config import read_events
 from wheelyard.errors import BuildError, CheckError, SettingsError, ToolchainError, WheelyardError
 from wheelyard.files import replacing
+from wheelyard.plan.builders import CIBUILDWHEEL
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.cpu import CpuLevel
-from wheelyard.plan.matrix import DIST, LOGS, Plan
+from wheelyard.plan.matrix import DIST, Plan
 from wheelyard.plan.packages import Package
-from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.lockfile import Lock
 from wheelyard.variants.levels import combine_levels
 
@@ -77,14 +79,15 @@ def build_package(
     *,
     plain: bool,
     out: Path | None = None,
+    python: Entry | None = None,
 ) -> list[Outcome]:
     """Every cell is tried; one that fails has its error in its outcome."""
     for cell in cells:  # a misspelt waiver should not cost a build
         Expectations.of_cell(cell, plan.settings.compatibility)
     cache, lock = Cache.from_environment(), Lock.load(plan.root)
     with cache.work_folder() as folder, Reporter() as reporter:
-        run = _Run(plan, cache, lock, plain, folder, snapshot, package, reporter)
-        for _, group in itertools.groupby(cells, key=lambda cell: (cell.target, cell.torch)):
+        run = _Run(plan, cache, lock, plain, folder, snapshot, package, reporter, python)
+        for _, group in itertools.groupby(cells, key=lambda cell: cell.group):
             run.build_group(list(group), out or plan.root / DIST)
         return run.outcomes
 
@@ -99,6 +102,7 @@ class _Run:
     snapshot: Snapshot
     package: Package
     reporter: Reporter
+    python: Entry | None
     outcomes: list[Outcome] = field(default_factory=list)
     sdists: dict[object, Sdist] = field(default_factory=dict)
     sdist_lock: threading.Lock = field(default_factory=threading.Lock)
@@ -109,6 +113,8 @@ class _Run:
 
     def build_group(self, cells: Sequence[Cell], out: Path) -> None:
         """The first Python goes alone: its objects, or even its wheel, serve the others."""
+        if cells[0].builder == CIBUILDWHEEL:
+            return self._delegate(cells, out)
         self._settle(self._attempt(cells[0]), out)
         pool = ThreadPoolExecutor(machine_budget(self.plan.settings.memory_per_job))
         try:
@@ -118,6 +124,30 @@ class _Run:
                 self._settle(outcome, out)
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _delegate(self, cells: Sequence[Cell], out: Path) -> None:
+        """cibuildwheel too passes over a Python that an abi3 wheel serves."""
+        wanted = [cell for cell in cells if not self._server(cell)]
+        made = (
+            build_with_cibuildwheel(
+                self.plan,
+                self.snapshot,
+                self.package,
+                wanted,
+                self.folder / cells[0].group,
+                self.reporter,
+                plain=self.plain,
+            )
+            if wanted
+            else {}
+        )
+        for cell in cells:
+            outcome = made.get(cell) or Outcome.started(self.plan, self.package, cell)
+            if not outcome.wheel and (server := self._server(cell)):
+                outcome.wheel, outcome.served_by, outcome.error = server.wheel, server.cell, None
+                outcome.loaded = Loaded([], {}, used_driver_stub=False)
+            self.reporter.done(outcome)
+            self._settle(outcome, out)
 
     def _server(self, cell: Cell) -> Outcome | None:
         for earlier in self.outcomes:
@@ -134,9 +164,7 @@ class _Run:
         return self._attempt_with(cell, self._server(cell))
 
     def _attempt_with(self, cell: Cell, server: Outcome | None) -> Outcome:
-        logs = self.plan.root / LOGS / (self.package.name or "")
-        outcome = Outcome(cell, logs / f"{cell}.log", self.package.name)
-        outcome.log.parent.mkdir(parents=True, exist_ok=True)
+        outcome = Outcome.started(self.plan, self.package, cell)
         started = time.monotonic()
         with outcome.log.open("w", encoding="utf-8", buffering=1) as log:
 
@@ -144,7 +172,9 @@ class _Run:
                 print(f"== {step}", file=log)
                 self.reporter.step(cell, step)
 
-            job = Job(self.plan, cell, self.cache, self.lock, self.plain, log, announce)
+            job = Job(
+                self.plan, cell, self.cache, self.lock, self.plain, log, announce, self.python
+            )
             try:
                 announce("getting the toolchain" + " and torch" * bool(cell.torch))
                 if server:
@@ -170,10 +200,8 @@ class _Run:
                     ready_backend(each, "wheel", requires, sdist.unpack, sdist.version)
                 )
                 workspaces.append(backend.workspace)
-                job.announce(
-                    f"compiling{f' for {each.level.name}' if each.level else ''}, {job.jobs} at a "
-                    "time"
-                )
+                level = f" for {each.level.name}" if each.level else ""
+                job.announce(f"compiling{level}, {job.jobs} at a time")
                 with _repeating(partial(self._relay_events, job, workspaces, outcome)):
                     raw = backend.build(backend.workspace.path / "raw")
                 built |= {each.level: raw} if each.level else {}
@@ -194,12 +222,12 @@ class _Run:
         with clean_workspace(job, environment, None) as workspace:
             job.announce(f"loading the wheel of {outcome.served_by}")
             if job.cell.torch != outcome.served_by.torch:
-                audit_in(workspace, server.wheel.path).passed_wheel()
+                sealer_of(workspace).audit(server.wheel.path)
             outcome.loaded = load_wheel(workspace, server.wheel)
 
     def _sdist(self, job: Job) -> Sdist:
         """One for each target and torch, because a setup.py may list other sources for each."""
-        key = (job.cell.target, job.cell.torch)
+        key = job.cell.group
         with self.sdist_lock:
             if key not in self.sdists:
                 folder = self.folder / f"sdist-{job.cell}"

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
-from wheelyard.builders.finish import FinishedWheel
 from wheelyard.builders.loading import Loaded
+from wheelyard.builders.sealing import FinishedWheel
 from wheelyard.compiler.config import Event
 from wheelyard.errors import WheelyardError
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.matrix import LOGS, Plan
+from wheelyard.plan.packages import Package
 
 
 @dataclass
@@ -22,6 +25,12 @@ class Outcome:
     served_by: Cell | None = None
     """The cell whose wheel also covers this one."""
     error: WheelyardError | None = None
+
+    @classmethod
+    def started(cls, plan: Plan, package: Package, cell: Cell) -> Self:
+        logs = plan.root / LOGS / (package.name or "")
+        logs.mkdir(parents=True, exist_ok=True)
+        return cls(cell, logs / f"{cell}.log", package.name)
 
     @property
     def hits(self) -> int:

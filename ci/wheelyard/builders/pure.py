@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from wheelyard import process
@@ -11,6 +12,7 @@ from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.builders.workspace import Job
 from wheelyard.errors import CheckError
 from wheelyard.git import environ_outside_git
+from wheelyard.plan.builders import LOCAL
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.environment import without_tokens
 from wheelyard.plan.matrix import DIST, Plan
@@ -55,6 +57,7 @@ def build_sdist(plan: Plan, snapshot: Snapshot, package: Package, cell: Cell) ->
     """With that cell's torch, which a setup.py may import."""
     print(f"Building the sdist of {package}.", flush=True)
     cache = Cache.from_environment()
+    cell = replace(cell, builder=LOCAL)
     job = Job(plan, cell, cache, Lock.load(plan.root), False, None, lambda _: None)
     with cache.work_folder() as folder:
         sdist = make_sdist(job, snapshot, package.path, folder / "out")

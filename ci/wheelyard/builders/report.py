@@ -102,6 +102,10 @@ def _row(outcome: Outcome) -> list[str]:
         decimal(outcome.wheel.path.stat().st_size),
         "" if outcome.served_by else f"{outcome.hits}/{len(outcome.events)}",
         listed(outcome.wheel.archs),
-        f"{len(loaded.files)}/{len(loaded.files) + len(loaded.not_loaded)}"
+        (
+            f"{len(loaded.files)}/{total}"
+            if (total := len(loaded.files) + len(loaded.not_loaded))
+            else "no"
+        )
         + " (driver stub)" * loaded.used_driver_stub,
     ]

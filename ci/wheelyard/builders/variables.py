@@ -7,11 +7,12 @@ from pathlib import Path
 
 from wheelyard.compiler.keys import NVCC_VARIABLES
 from wheelyard.git import environ_outside_git
+from wheelyard.plan.builders import IN_IMAGE
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.environment import expand_env, without_tokens
 from wheelyard.plan.versions import dotted
 from wheelyard.toolchain.compilers import Compilers
-from wheelyard.toolchain.environment import Environment
+from wheelyard.toolchain.environment import Environment, InstalledTorch
 
 # What would make a wheel depend on the shell that it was built from.
 _WITHHELD = re.compile(
@@ -26,6 +27,20 @@ _HIDDEN_PROGRAMS = ("nvcc", "sccache")
 _EARLIEST_ZIP_TIME = "315532800"
 
 
+def placeholders(cell: Cell, jobs: int, torch: InstalledTorch | None) -> dict[str, str]:
+    """Those that do not depend on a toolchain."""
+    return {
+        "archs": ";".join(map(str, cell.archs)),
+        "cmake_archs": ";".join(arch.cmake for arch in cell.archs),
+        "cuda": dotted(cell.target.version),
+        "cxx11_abi": str(int(torch.cxx11_abi if torch else True)),
+        "jobs": str(jobs),
+        "python": str(cell.python),
+        "target": str(cell.target),
+        "torch": torch.version.partition("+")[0] if torch else "",
+    }
+
+
 def build_variables(
     cell: Cell,
     work: Path,
@@ -36,22 +51,29 @@ def build_variables(
     version: str | None,
     cpu_level: str,
 ) -> dict[str, str]:
-    values = {
-        "archs": ";".join(map(str, cell.archs)),
-        "cmake_archs": ";".join(arch.cmake for arch in cell.archs),
-        "cpu_level": cpu_level,
-        "cuda": dotted(cell.target.version),
-        "cuda_home": str(work / "cuda") if compilers.toolkit else "",
-        "cxx11_abi": str(int(environment.torch.cxx11_abi if environment.torch else True)),
-        "jobs": str(jobs),
-        "python": str(cell.python),
-        "target": str(cell.target),
-        "toolchain": str(compilers.prefix),
-        "torch": environment.torch.version.partition("+")[0] if environment.torch else "",
-    } | ({"version": version} if version else {})
+    values = (
+        placeholders(cell, jobs, environment.torch)
+        | {
+            "cpu_level": cpu_level,
+            "cuda_home": str(work / "cuda") if compilers.toolkit else "",
+            "toolchain": str(compilers.prefix),
+        }
+        | ({"version": version} if version else {})
+    )
+    is_image = cell.builder == IN_IMAGE  # whose variables are its own, and [tool.cibuildwheel]'s
     inherited = without_tokens(environ_outside_git())
-    env = {name: value for name, value in inherited.items() if not _WITHHELD.fullmatch(name)}
-    path = [work / "bin", work / "cuda/bin", environment.path / "bin", compilers.prefix / "bin"]
+    env = {
+        name: value
+        for name, value in inherited.items()
+        if is_image or not _WITHHELD.fullmatch(name)
+    }
+    path = [
+        work / "bin",
+        work / "cuda/bin",
+        work / "rocm/bin",
+        environment.path / "bin",
+        compilers.prefix / "bin",
+    ]
     env.setdefault("SOURCE_DATE_EPOCH", _EARLIEST_ZIP_TIME)
     env |= {
         "PATH": os.pathsep.join(map(str, [*path, *_inherited_path(env, work)])),
@@ -75,6 +97,11 @@ def build_variables(
         env["CUDACXX"] = f"{values['cuda_home']}/bin/nvcc"
         env["CUDAARCHS"] = values["cmake_archs"]
         env["TORCH_CUDA_ARCH_LIST"] = values["archs"]
+    if compilers.rocm:
+        env |= dict.fromkeys(("ROCM_HOME", "ROCM_PATH"), str(work / "rocm"))
+        env |= dict.fromkeys(("PYTORCH_ROCM_ARCH", "GPU_TARGETS"), values["archs"])
+    if is_image:
+        del env["PKG_CONFIG_LIBDIR"]  # which would hide the image's libraries
     return env | expand_env(cell.options.env, values)
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
+from wheelyard import process
 from wheelyard.builders.variables import build_variables
 from wheelyard.compiler.budget import machine_budget
 from wheelyard.compiler.config import LauncherConfig
@@ -18,7 +19,7 @@ from wheelyard.plan.cpu import BASELINE, CpuLevel, cpu_levels
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.compilers import BINUTILS, Compilers, get_compilers
-from wheelyard.toolchain.cuda_home import make_cuda_home, stage_program
+from wheelyard.toolchain.cuda_home import make_cuda_home, make_rocm_home, stage_program
 from wheelyard.toolchain.cxx_runtime import ADDITIONS, write_link_scripts
 from wheelyard.toolchain.environment import Environment, Uv, cached_environment
 from wheelyard.toolchain.lockfile import Lock
@@ -39,6 +40,8 @@ class Job:
     plain: bool
     log: TextIO | None
     announce: Callable[[str], None]
+    given_python: Entry | None = None
+    """An image's own."""
     level: CpuLevel | None = None
     """Of this pass, in a build for several CPU levels."""
     level_modules: Sequence[str] = ()
@@ -53,7 +56,7 @@ class Job:
 
     @cached_property
     def python(self) -> Entry:
-        return python_prefix(self.cache, self.lock, self.cell)
+        return self.given_python or python_prefix(self.cache, self.lock, self.cell)
 
     @cached_property
     def compilers(self) -> Compilers:
@@ -94,7 +97,13 @@ def make_workspace(
     shutil.copy(INJECTED / "sitecustomize.py", path / "hooks")
     for name in BINUTILS:
         (path / "bin" / name).symlink_to(compilers.tool(name))
-    write_link_scripts(path / "link", compilers.prefix, compilers.old_runtime)
+    if job.cell.is_cross:  # the environment's own is for the other machine
+        (path / "bin/ninja").symlink_to(compilers.tool("ninja"))
+    if compilers.old_runtime:
+        write_link_scripts(path / "link", compilers.prefix, compilers.old_runtime)
+    if compilers.rocm:
+        make_rocm_home(path / "rocm", compilers.rocm)
+        write_shim(path, path / "rocm/bin/hipcc", "hipcc")
     # torch's own OpenMP, which is older than gcc's: a second one would have its own threads.
     for name, library in environment.torch_libraries.items():
         if name.startswith(("libgomp.", "libgomp-")):
@@ -147,6 +156,10 @@ def _launcher_config(
         tools["nvcc"] = path / "cuda/libexec/nvcc"
         tools |= {stage: stage_program(compilers.toolkit, stage) for stage in STAGES}
         link_after += [f"-L{path}/cuda/lib64", f"-L{path}/cuda/lib64/stubs"]
+    if compilers.rocm:
+        tools["hipcc"] = compilers.rocm / "bin/hipcc"
+    if not compilers.old_runtime:
+        roots |= {"compiler": tools["g++"].resolve().parents[1], "system": Path("/usr")}
     return LauncherConfig(
         work=str(path),
         tools={name: str(tool) for name, tool in tools.items()},
@@ -159,6 +172,7 @@ def _launcher_config(
         baseline_flag=cpu_levels(job.cell.platform.machine)[BASELINE].flags[0],
         cpu_flags=job.level.flags if job.level else [],
         cpu_modules=[name.rpartition(".")[2] for name in job.level_modules],
+        hip_flags=_hip_flags(compilers, source) if compilers.rocm else [],
         objects=str(job.cache.objects),
         objects_limit=job.cache.objects_limit,
         locks=str(job.cache.locks),
@@ -166,3 +180,14 @@ def _launcher_config(
         plain=job.plain,
         real_paths=not source.is_relative_to(path),
     )
+
+
+def _hip_flags(compilers: Compilers, source: Path) -> list[str]:
+    """hipcc's clang would take this machine's C and C++ headers, rather than the linker's."""
+    gcc = compilers.tool("gcc")
+    library, sysroot = (
+        process.read([gcc, flag], "ask gcc").strip()
+        for flag in ("-print-libgcc-file-name", "-print-sysroot")
+    )
+    flags = [f"--gcc-install-dir={Path(library).parent}", f"-ffile-prefix-map={source}=/build/src"]
+    return flags + [f"--sysroot={sysroot}"] * bool(sysroot)

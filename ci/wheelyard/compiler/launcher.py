@@ -33,7 +33,9 @@ def main(work: str, tool: str, *arguments: str) -> int:
         process.become([config.tools[tool], *stages.stable_arguments(config, list(arguments))])
     flags = _flags(config, tool, list(arguments))
     is_probe = "CMakeFiles" in Path.cwd().parts  # where CMake tries compilers and flags out
-    if NESTED not in os.environ and not is_probe and (command := parse_compile(tool, flags)):
+    # hipcc's list of dependencies lacks what only the GPU pass includes, so it is never cached.
+    is_cacheable = NESTED not in os.environ and not is_probe and tool != "hipcc"
+    if is_cacheable and (command := parse_compile(tool, flags)):
         return _compile(config, command)
     return _pass_on(config, tool, flags)
 
@@ -70,7 +72,7 @@ def _for_cpu_level(config: LauncherConfig, tool: str, flags: list[Flag]) -> list
     names = [word.partition("=")[2] for word in words if word.startswith("-DTORCH_EXTENSION_NAME=")]
     is_chosen = not names or not config.cpu_modules or names[-1] in config.cpu_modules
     # nvcc's objects, which take the time, then serve every level.
-    return list(parse_flags(words + config.cpu_flags * (is_chosen and tool != "nvcc")))
+    return list(parse_flags(words + config.cpu_flags * (is_chosen and tool in ("gcc", "g++"))))
 
 
 def _names_launcher(config: LauncherConfig, flag: Flag) -> bool:
@@ -114,6 +116,7 @@ def _pass_on(config: LauncherConfig, tool: str, flags: list[Flag]) -> int:
         words = [*config.link_before, *words, *config.link_after]
     if tool == "nvcc" and not any(flag.name in HOST_COMPILER for flag in flags):
         words += ["-ccbin", f"{config.work}/bin/g++"]  # so that its links come through here
+    words += config.hip_flags * (tool == "hipcc")
     command, env = [config.tools[tool], *words], os.environ | {NESTED: "1"}
     if NESTED in os.environ or not (output or any(map(is_source, flags))):
         status = process.forward(command, env=env)

@@ -8,6 +8,7 @@ That leaves sizes, eviction and concurrency to ccache, and the meaning of nvcc's
 
 import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ STAND_IN_COMPILER = """\
 #!/bin/sh
 [ -f built.o ] && cp built.o stored.o && cp built.d stored.d && cat built.log >&2
 """
+REMOTE_CACHE = "WHEELYARD_REMOTE_CACHE"
 # ccache reads inputs through links in this folder, so that their paths are the same in any build.
 _ROOTS = "roots"
 
@@ -75,4 +77,13 @@ class ObjectStore:
             # The launcher makes these checks itself, against the time that the compiler ran.
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,time_macros",
         }
-        return process.attempt(command, cwd=self.scratch, env=env)
+        return process.attempt(command, cwd=self.scratch, env=env | remote_storage(os.environ))
+
+
+def remote_storage(environ: Mapping[str, str]) -> dict[str, str]:
+    """ccache treats a store that does not answer as one that lacks the object."""
+    if not (url := environ.get(REMOTE_CACHE, "").strip()):
+        return {}
+    # A pull request's code must not decide what a release links.
+    is_untrusted = environ.get("GITHUB_EVENT_NAME", "").startswith("pull_request")
+    return {"CCACHE_REMOTE_STORAGE": url + "|read-only=true" * is_untrusted}

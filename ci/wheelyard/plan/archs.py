@@ -76,6 +76,10 @@ class HipArch:
         return self.name
 
     @property
+    def cmake(self) -> str:
+        return self.name
+
+    @property
     def gpu(self) -> "HipArch":
         return self
 

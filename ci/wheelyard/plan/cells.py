@@ -1,40 +1,21 @@
 """A cell: one Python, target, torch and platform, with all that its build needs to know."""
 
-import platform
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
 
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
-from wheelyard.plan.archs import CudaArch
+from wheelyard.plan.archs import GpuArch
+from wheelyard.plan.builders import LOCAL
 from wheelyard.plan.cpu import CpuLevel
 from wheelyard.plan.model import Options
+from wheelyard.plan.platforms import LINUX, Host, Platform
 from wheelyard.plan.targets import Label, Target, split_label
 from wheelyard.plan.versions import Python, Torch, dotted
 
-GLIBC = (2, 28)
 PYPI = "pypi"
 PYTORCH = "pytorch"
-
-
-@dataclass(frozen=True)
-class Platform:
-    system: str
-    machine: str
-
-    @classmethod
-    def host(cls) -> Self:
-        return cls(sys.platform, platform.machine().lower())
-
-    def __str__(self) -> str:
-        return f"{self.system}-{self.machine}"
-
-    @property
-    def tag(self) -> str:
-        return f"manylinux_{GLIBC[0]}_{GLIBC[1]}_{self.machine}"
 
 
 @dataclass(frozen=True)
@@ -43,7 +24,7 @@ class Cell:
     target: Target
     torch: Torch | None
     platform: Platform
-    archs: tuple[CudaArch, ...]
+    archs: tuple[GpuArch, ...]
     gcc: int
     torch_index: str
     """`PYPI`, `PYTORCH` or a URL."""
@@ -51,15 +32,37 @@ class Cell:
     options: Options = field(hash=False)
     cpu_levels: Mapping[str, tuple[CpuLevel, ...]] = field(hash=False)
     """By the name of a module of the main package."""
+    builder: str
+    image: str | None
+    host: Host
     obstacle: str | None
-    """Why the local toolchain cannot build this cell."""
+    """Why this machine cannot build it."""
+
+    @property
+    def is_cross(self) -> bool:
+        return self.builder == LOCAL and self.host.emulates(self.platform)
+
+    @property
+    def group(self) -> str:
+        """Its name without the Python. The cells of a group share their objects."""
+        torch = f"-torch{self.torch}" if self.torch else ""
+        return f"{self.target}{torch}" + (f"-{self.platform}" if self.platform != LINUX else "")
+
+    @property
+    def test_obstacle(self) -> str | None:
+        """Why this machine cannot install and test its wheel."""
+        if self.target.kind == "musa" or self.platform.is_windows:
+            return "there is no test environment for MUSA or Windows"
+        if self.platform == self.host.platform or (self.is_cross and not self.obstacle):
+            return None
+        return f"it needs a {self.platform} machine"
 
     @property
     def session(self) -> str:
         return f"{self.python}-{self.target}"
 
     def __str__(self) -> str:
-        return self.session + (f"-torch{self.torch}" if self.torch else "")
+        return f"{self.python}-{self.group}"
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -81,11 +84,7 @@ class Cell:
     def is_served_by(self, filename: str, *, unlabelled: bool = False) -> bool:
         """Whether this is the cell's expected file, or a wider one such as an abi3 wheel."""
         _, version, _, wheel_tags = parse_wheel_filename(filename)
-        python = self.python
-        platforms = [
-            f"manylinux_2_{minor}_{self.platform.machine}" for minor in range(GLIBC[1] + 1)
-        ]
-        platforms.append(f"manylinux2014_{self.platform.machine}")
+        python, platforms = self.python, self.platform.accepted_tags
         accepted = {
             *tags.cpython_tags(python.version, [python.abi_tag], platforms),
             *tags.compatible_tags(python.version, python.interpreter_tag, platforms),

@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from wheelyard.errors import SettingsError
 from wheelyard.plan.archs import CudaArch
-from wheelyard.plan.model import Compatibility, CudaRow, TorchRow
+from wheelyard.plan.model import Compatibility, CudaRow, RocmRow, TorchRow
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Numbers, Python, Torch, dotted
@@ -86,7 +86,12 @@ def _torches_for(tables: Compatibility, target: Target) -> list[str]:
 
 def default_archs(tables: Compatibility, torch: Torch | None, target: Target) -> list[str]:
     """The architectures that this build of torch supports."""
-    return torch_row(tables, torch).archs.get(str(target), cuda_row(tables, target).archs)
+    row = (
+        cuda_row(tables, target)
+        if target.is_cuda
+        else tables.rocm.get(dotted(target.version[:2]), RocmRow())
+    )
+    return torch_row(tables, torch).archs.get(str(target), row.archs)
 
 
 def driver_for_ptx(tables: Compatibility, ptx: Numbers) -> int | None:

@@ -29,6 +29,8 @@ _RESERVED = {
     "PATH": "toolchain-packages",
     "PYTHONPATH": "build-requires",
     "TORCH_CUDA_ARCH_LIST": "archs",
+    "PYTORCH_ROCM_ARCH": "archs",
+    "ROCM_HOME": "toolkit",
 }
 _TOKEN = re.compile(r"(TWINE|WHEELYARD_TOKEN|ACTIONS_ID_TOKEN)_\w*|(GITHUB|GH)_TOKEN")
 _PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{(\w+)\}")

@@ -21,7 +21,8 @@ def plan_merges(
         if twice := [cell for other in merges for cell in other & chosen]:
             raise SettingsError(f"{min(map(str, twice))} is in two merges.")
         require_short(merged_label(str(cell.labels[0]) for cell in chosen))
-        merges.append(chosen)
+        for platform in sorted({cell.platform for cell in chosen}):
+            merges.append(frozenset(cell for cell in chosen if cell.platform == platform))
     return tuple(merges)
 
 

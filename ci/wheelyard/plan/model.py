@@ -28,9 +28,14 @@ class CudaRow(Table, frozen=True, kw_only=True):
     driver: int | None = None
 
 
+class RocmRow(Table, frozen=True, kw_only=True):
+    archs: list[str] = []
+
+
 class Compatibility(Table, frozen=True, kw_only=True):
     torch: dict[str, TorchRow] = {}
     cuda: dict[str, CudaRow] = {}
+    rocm: dict[str, RocmRow] = {}
 
 
 class Waiver(Table, frozen=True, kw_only=True):
@@ -56,6 +61,8 @@ class Options(Table, frozen=True, kw_only=True):
     waive: list[Waiver] = []
     only_for: list[OnlyFor] = []
     cpu_levels: dict[str, list[str]] = {}
+    runners: dict[str, str] = {}
+    builder: Literal["local", "cibuildwheel"] | None = None
     torch_index: str | None = None
     static_cudart: bool | None = None
     gcc: Annotated[int, Meta(ge=9)] | None = None
@@ -69,7 +76,9 @@ class TargetSettings(Options, frozen=True, kw_only=True):
     torch: list[str]
     python: list[str] | None = None
     archs: list[str] | None = None
+    platforms: list[str] | None = None
     toolkit: str | None = None
+    image: str | None = None
 
 
 class PackageSettings(Table, frozen=True, kw_only=True):
@@ -103,6 +112,7 @@ class IndexSettings(Table, frozen=True, kw_only=True):
 
 class Settings(Options, frozen=True, kw_only=True):
     python: list[str] = []
+    platforms: list[str] = []
     targets: dict[str, TargetSettings] = {}
     default_target: str | None = None
     submodules: list[str] | None = None
@@ -113,6 +123,7 @@ class Settings(Options, frozen=True, kw_only=True):
     publish: list[str] | None = None
     version_file: str | None = None
     changelog: str | None = None
+    release_on_version_change: bool = False
     remote: str | None = None
     merge: list[MergeSettings] = []
     packages: dict[str, PackageSettings] = {}

@@ -34,9 +34,11 @@ def build_missing(plan: Plan, snapshot: Snapshot, slots: Sequence[Slot]) -> None
 
 def run_test_session(plan: Plan, session: str) -> None:
     """On the newest wheels in `dist/`, merged as for a release if all parts are there."""
-    cells = plan.select(session)
-    if obstacle := cells[0].obstacle:
-        raise ToolchainError(f"{session} cannot be tested here: {obstacle}.")
+    cells = [cell for cell in plan.select(session) if not cell.test_obstacle]
+    if not cells:
+        raise ToolchainError(
+            f"{session} cannot be tested here: {plan.select(session)[0].test_obstacle}."
+        )
     partners = {cell for merged in plan.merges if merged.intersection(cells) for cell in merged}
     with take_snapshot(plan, Cache.from_environment()) as snapshot:
         stock = _newest(

@@ -7,30 +7,38 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wheelyard.builders.source import take_snapshot
 from wheelyard.errors import CheckError, PublishError, SettingsError
 from wheelyard.index.manifest import Record, with_records
 from wheelyard.index.store import Change, FolderIndex, GitIndex
-from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
 from wheelyard.release.changelog import find_changelog, section
+from wheelyard.release.completing import complete
 from wheelyard.release.destinations.base import Destination, Upload
 from wheelyard.release.listing import checks_of, make_records
-from wheelyard.release.making import build_missing
 from wheelyard.release.outlets import index_root, open_destinations, open_index
 from wheelyard.release.shipment import Shipment
-from wheelyard.release.state import Release
+from wheelyard.release.state import Release, chosen_cells, for_testpypi
 from wheelyard.release.status import print_status
 from wheelyard.release.stock import Stock
 from wheelyard.release.summary import records_of, summary
-from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache
 
 
 def run_release(
-    plan: Plan, only: str | None, elsewhere: Path | None, *, dry_run: bool, yes: bool
+    plan: Plan,
+    only: str | None,
+    elsewhere: Path | None,
+    *,
+    dry_run: bool,
+    yes: bool,
+    is_trial: bool = False,
 ) -> None:
-    release, cache = Release.inspect(plan, only, elsewhere), Cache.from_environment()
+    if is_trial:
+        plan, only = for_testpypi(plan)
+    release, cache = (
+        Release.inspect(plan, chosen_cells(plan, only), elsewhere),
+        Cache.from_environment(),
+    )
     with cache.in_use(), cache.work_folder() as folder:
         shipment = Shipment(plan, open_destinations(plan, release.version), folder)
         run = _Run(release, shipment, open_index(plan), release.stock(folder))
@@ -42,7 +50,9 @@ def run_release(
             return
         if not yes:
             _confirm(release)
-        run.build(cache)
+        complete(release, run.stock, folder, run.take)
+        if not is_trial:
+            run.tag()
         run.publish()
         run.report()
 
@@ -106,42 +116,20 @@ class _Run:
             destination.check_room(self.shipment.pending(destination))
         with_records(self.index.records(), self._records)
 
-    def build(self, cache: Cache) -> None:
-        """And test. Both use one copy of the commit, whatever happens to the checkout meanwhile."""
-        release, plan = self.release, self.release.plan
-        if not self.stock.missing and all(release.reports(self.stock).values()):
-            return
-        with take_snapshot(plan, cache, release.folders) as snapshot:
-            if snapshot.source != release.source:
-                raise CheckError("The checkout has just changed.", "Run the release again.")
-            if self.stock.missing:
-                build_missing(plan, snapshot, self.stock.missing)
-                self.stock = release.stock(self.shipment.folder)
-                if self.stock.missing:
-                    raise CheckError(
-                        f"The build did not make {listed(self.stock.missing)} with the version "
-                        f"{release.version}."
-                        + "".join(f" It made {each.name}." for each in self.stock.stray),
-                        "Check the package's name in the settings, and where its build takes the "
-                        "version from.",
-                    )
-                self.shipment.pack(self.stock)
-                self._check_shipment()
-            for cell, report in release.reports(self.stock).items():
-                if (
-                    not report
-                    and run_tests(
-                        plan, cell, self.stock.wheels_for(cell), snapshot.project, release.source
-                    ).failure
-                ):
-                    raise CheckError(f"The tests failed for {cell}. Nothing was published.")
+    def take(self, stock: Stock) -> None:
+        self.stock = stock
+        self.shipment.pack(stock)
+        self._check_shipment()
 
-    def publish(self) -> None:
-        release, records, before = self.release, self._records, self.index.records()
+    def tag(self) -> None:
+        release = self.release
         release.repository.tag(release.version, release.commit)
         release.repository.push_tag(release.version)
         for destination in self._destinations:
             destination.check_tag(release.commit)
+
+    def publish(self) -> None:
+        records, before = self._records, self.index.records()
         # The index comes last, so a release that it lists in full has been verified.
         is_verified = bool(records) and {each.sha256 for each in records} <= {
             each.sha256 for each in before

@@ -1,10 +1,11 @@
 """A release as it stands: its version and commit, and the files and reports that are there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import msgspec
 from packaging.version import Version
 
 from wheelyard.errors import CheckError, SettingsError, nearest
@@ -12,6 +13,8 @@ from wheelyard.index.hosting import tag_of
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import DIST, Plan
+from wheelyard.plan.model import DestinationSettings, IndexSettings
+from wheelyard.plan.packages import Place
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
 from wheelyard.release.merging import merge_stock
@@ -33,7 +36,7 @@ class Release:
     """The folder of wheels that other machines built."""
 
     @classmethod
-    def inspect(cls, plan: Plan, only: str | None, elsewhere: Path | None) -> Self:
+    def inspect(cls, plan: Plan, cells: Sequence[Cell], elsewhere: Path | None) -> Self:
         repository = Repository(plan)
         version = repository.version()
         # Once there is a tag, the release is of that commit, wherever the branch has gone since.
@@ -41,7 +44,7 @@ class Release:
         source = repository.git("rev-parse", f"{commit}^{{tree}}")
         if elsewhere and not elsewhere.is_dir():
             raise SettingsError(f"{elsewhere} is not a folder.")
-        return cls(plan, repository, version, commit, source, _chosen(plan, only), elsewhere)
+        return cls(plan, repository, version, commit, source, cells, elsewhere)
 
     @property
     def tag(self) -> str:
@@ -69,7 +72,7 @@ class Release:
         return {
             cell: passing_report(found, cell, stock.wheels_for(cell), self.source)
             for cell in self.cells
-            if not cell.obstacle or cell.options.test_command
+            if cell.options.test_command or not (cell.obstacle or cell.test_obstacle)
         }
 
     def check_files(self, stock: Stock) -> None:
@@ -108,7 +111,7 @@ class Release:
                     "Nothing was published.",
                 )
         untested = [cell for cell, report in self.reports(stock).items() if not report]
-        if impossible := [cell for cell in untested if cell.obstacle]:
+        if impossible := [cell for cell in untested if cell.test_obstacle]:
             raise CheckError(
                 f"There is no passing test report for {listed(impossible)}, which cannot be tested "
                 "here.",
@@ -152,7 +155,7 @@ class Release:
                 )
 
 
-def _chosen(plan: Plan, only: str | None) -> Sequence[Cell]:
+def chosen_cells(plan: Plan, only: str | None) -> Sequence[Cell]:
     known = {cell.target for cell in plan.cells}
     targets = set(map(Target.parse, words([only]))) if only else known
     for unknown in sorted(targets - known):
@@ -165,3 +168,15 @@ def _chosen(plan: Plan, only: str | None) -> Sequence[Cell]:
                 f"{listed(sorted(merged))} are merged into one wheel.", "Name them all in --only."
             )
     return [cell for cell in plan.cells if cell.target in targets]
+
+
+def for_testpypi(plan: Plan) -> tuple[Plan, str]:
+    """The plan with TestPyPI as its one destination, and the targets that would go there."""
+    named = next((each for each in plan.places if each.name == "testpypi"), None)
+    place = named or Place("testpypi", "pypi", DestinationSettings())
+    packages = tuple(replace(each, places=(place.name,)) for each in plan.packages)
+    settings = msgspec.structs.replace(plan.settings, index=IndexSettings(), remote=None)
+    default = [cell for cell in plan.cells if cell.target == plan.default_target]
+    merged = [cell for cells in plan.merges if cells.intersection(default) for cell in cells]
+    targets = ",".join({str(cell.target) for cell in (*default, *merged)})
+    return replace(plan, settings=settings, places=(place,), packages=packages), targets

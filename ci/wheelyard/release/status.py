@@ -13,14 +13,14 @@ from wheelyard.plan.matrix import Plan
 from wheelyard.release.destinations.base import Destination
 from wheelyard.release.outlets import open_destinations, open_index
 from wheelyard.release.shipment import Shipment
-from wheelyard.release.state import Release
+from wheelyard.release.state import Release, chosen_cells
 from wheelyard.release.stock import Slot, Stock, package_of
 from wheelyard.release.summary import records_of
 from wheelyard.toolchain.cache import Cache
 
 
 def show_status(plan: Plan, only: str | None, elsewhere: Path | None) -> None:
-    release = Release.inspect(plan, only, elsewhere)
+    release = Release.inspect(plan, chosen_cells(plan, only), elsewhere)
     with Cache.from_environment().work_folder() as folder:
         stock, shipment = (
             release.stock(folder),

@@ -47,8 +47,9 @@ def plan_slots(plan: Plan, cells: Sequence[Cell]) -> Iterator[Slot]:
             yield from (Slot(package, None), Slot(package, None, is_sdist=True))
             continue
         yield from (Slot(package, cell) for cell in cells)
-        default = [cell for cell in cells if cell.target == plan.default_target]
-        if default and on_pypi.intersection(package.places):
+        # Always with one cell's torch, so that two machines do not make two sdists.
+        default = [cell for cell in plan.cells if cell.target == plan.default_target][:1]
+        if default and default[0] in cells and on_pypi.intersection(package.places):
             yield Slot(package, default[0], is_sdist=True)
 
 

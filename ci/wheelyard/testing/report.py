@@ -49,7 +49,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def report_path(dist: Path, cell: Cell) -> Path:
-    return dist / REPORTS / f"{cell}-{cell.platform}{_SUFFIX}"
+    return dist / REPORTS / f"{cell}{_SUFFIX}"
 
 
 def read_reports(folders: Iterable[Path]) -> list[Report]:

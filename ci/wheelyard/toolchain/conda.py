@@ -31,11 +31,14 @@ def conda_prefix(
     specs = lock.pins(request) or request.wants
 
     def create(prefix: Path) -> dict[str, Any]:
-        from rattler import install
+        from rattler import Subdir, install
 
         records = _solve(cache, request, specs)
         packages = cache.downloads / "conda"
-        _wait(cache, request, install(records, prefix, cache_dir=packages, show_progress=False))
+        work = install(
+            records, prefix, packages, platform=Subdir(request.platform), show_progress=False
+        )
+        _wait(cache, request, work)
         if finish:
             finish(prefix)
         return {"pins": _pins(records)}
@@ -50,7 +53,8 @@ def _solve(cache: Cache, request: Request, specs: Sequence[str]) -> "list[RepoDa
         # Whether this machine has a GPU must not change the answer.
         host = [each for each in rattler.VirtualPackage.detect() if "__cuda" not in str(each)]
         gateway = rattler.Gateway(cache_dir=cache.downloads / "repodata")
-        return await rattler.solve([_CHANNEL], specs, gateway=gateway, virtual_packages=host)
+        platforms = [rattler.Subdir(request.platform), rattler.Subdir("noarch")]
+        return await rattler.solve([_CHANNEL], specs, gateway, platforms, virtual_packages=host)
 
     return _wait(cache, request, solve())
 

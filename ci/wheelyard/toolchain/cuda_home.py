@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from wheelyard.plan.cells import Platform
+from wheelyard.plan.platforms import Platform
 
 _TARGETS = {"x86_64": "x86_64-linux", "aarch64": "sbsa-linux"}
 _PROGRAMS = re.compile(r"(__)?nv.*|cu.*|bin2c|crt|fatbinary|ptxas|compute-sanitizer|tileiras")
@@ -48,6 +48,12 @@ def make_cuda_home(
     system_includes = _CCCL if (home / "include/cccl").is_dir() else ""
     profile = _PROFILE.format(home=home, system_includes=system_includes)
     (home / "libexec/nvcc.profile").write_text(profile)
+
+
+def make_rocm_home(home: Path, rocm: Path) -> None:
+    """`bin/hipcc` is left to the caller."""
+    _link_all(home / "bin", rocm.glob("bin/*"))
+    _link_all(home, (path for path in rocm.iterdir() if path.name != "bin"))
 
 
 def stage_program(toolkit: Path, name: str) -> Path:

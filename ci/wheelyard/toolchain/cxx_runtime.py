@@ -33,7 +33,9 @@ def make_additions(prefix: Path, old_runtime: Path, tool: Callable[[str], Path])
     def run(name: str, *arguments: str | Path) -> str:
         return process.run([tool(name), *arguments], "set up the C++ runtime", cwd=prefix)
 
-    exports = run("nm", "--dynamic", "--defined-only", old_runtime / "lib/libstdc++.so.6")
+    exports = run(
+        "nm", "--dynamic", "--defined-only", _old_libraries(old_runtime) / "libstdc++.so.6"
+    )
     provided = {*re.findall(r"(\w+)@@", exports), _IOSTREAM_SYMBOL}
     archive = bytearray(Path(run("g++", "-print-file-name=libstdc++.a").strip()).read_bytes())
     for start, size in _members(archive):
@@ -46,9 +48,16 @@ def make_additions(prefix: Path, old_runtime: Path, tool: Callable[[str], Path])
 
 def write_link_scripts(folder: Path, prefix: Path, old_runtime: Path) -> None:
     """With `folder` first on the library path, -lstdc++ and -lgcc_s mean old plus additions."""
-    old = old_runtime / "lib"
+    old = _old_libraries(old_runtime)
     (folder / "libstdc++.so").write_text(f"GROUP({old}/libstdc++.so.6 {prefix}/lib/{ADDITIONS})\n")
-    (folder / "libgcc_s.so").write_text(f"GROUP({old}/libgcc_s.so.1 -lgcc)\n")
+    # Without an old libgcc_s, the archive comes first, and leaves only unwinding to the new one.
+    shared = old / "libgcc_s.so.1"
+    gcc = f"{shared} -lgcc" if shared.exists() else f"-lgcc {shared.name}"
+    (folder / "libgcc_s.so").write_text(f"GROUP({gcc})\n")
+
+
+def _old_libraries(runtime: Path) -> Path:
+    return next(runtime.glob("aarch64-*/lib"), runtime / "lib")
 
 
 def _members(archive: bytearray) -> Iterator[tuple[int, int]]:

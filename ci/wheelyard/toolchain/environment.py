@@ -32,6 +32,7 @@ if sys.argv[1] == "torch":
     facts["torch"] = {
         "version": torch.__version__,
         "cuda": torch.version.cuda,
+        "hip": getattr(torch.version, "hip", None),
         "cxx11_abi": torch.compiled_with_cxx11_abi(),
     }
 print(json.dumps(facts))
@@ -47,6 +48,7 @@ class InstalledTorch:
     version: str
     cuda: str | None
     cxx11_abi: bool
+    hip: str | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Uv:
 
         env = {name: value for name, value in os.environ.items() if not _steers_uv(name)}
         env |= {"UV_CACHE_DIR": str(self.cache.downloads / "uv"), "UV_PYTHON_DOWNLOADS": "never"}
-        env |= {"UV_LINK_MODE": "hardlink", **self._index}
+        env |= {"UV_LINK_MODE": "hardlink", **self.index_variables}
         direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]
         env |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct)))
         # Not in the project, whose own [tool.uv] is about its development environment.
@@ -124,7 +126,7 @@ class Uv:
         return process.run(command, purpose, cwd=Path("/"), env=env, log=self.log, remedy=remedy)
 
     @property
-    def _index(self) -> dict[str, str]:
+    def index_variables(self) -> dict[str, str]:
         """In the environment, so that a password in the URL stays out of the log."""
         if self.index == PYPI:
             return {}
@@ -177,5 +179,14 @@ def read_environment(cell: Cell, path: Path, facts: dict[str, Any]) -> Environme
             f"{f'CUDA {torch.cuda}' if torch.cuda else 'no CUDA'}, "
             f"but {cell.target} needs one for CUDA {dotted(cell.target.version)}.",
             f"Set this target's torch-index to {PYTORCH!r}, or to an index that has that build.",
+        )
+    if (
+        torch
+        and cell.target.kind == "rocm"
+        and not f"{torch.hip}.".startswith(f"{dotted(cell.target.version[:2])}.")
+    ):
+        raise ToolchainError(
+            f"The index gave torch {torch.version}, which is not built for {cell.target}.",
+            _INDEX_REMEDY,
         )
     return Environment(path, Path(facts["site"]), Path(facts["include"]), torch)

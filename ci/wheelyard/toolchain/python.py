@@ -1,8 +1,10 @@
 """A cell's Python."""
 
+import shutil
 from pathlib import Path
 
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.platforms import QEMU
 from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.conda import conda_prefix
 from wheelyard.toolchain.lockfile import Lock
@@ -22,10 +24,23 @@ _BUILD_VARIABLES = {
 
 
 def python_prefix(cache: Cache, lock: Lock, cell: Cell) -> Entry:
-    return conda_prefix(cache, lock, python_request(cell), _use_common_flags)
+    return conda_prefix(
+        cache, lock, python_request(cell), _for_qemu if cell.is_cross else use_common_flags
+    )
 
 
-def _use_common_flags(prefix: Path) -> None:
+def _for_qemu(prefix: Path) -> None:
+    """A script in Python's place, so that it can start itself with no help from the kernel."""
+    use_common_flags(prefix)
+    python = (prefix / "bin/python").resolve()
+    real, sysroot = python.rename(f"{python}-emulated"), next(prefix.glob("*-linux-gnu/sysroot"))
+    python.write_text(f'#!/bin/sh\nexec {shutil.which(QEMU)} -L {sysroot} -0 "$0" {real} "$@"\n')
+    python.chmod(0o755)
+    for name in ("libgcc_s.so.1", "libgomp.so.1", "libstdc++.so.6"):
+        (sysroot / "lib64" / name).symlink_to(prefix / "lib" / name)
+
+
+def use_common_flags(prefix: Path) -> None:
     for path in {each.resolve() for each in prefix.glob("lib/python3*/_sysconfigdata_*.py")}:
         text = path.read_text()
         path.unlink()  # it may be a hard link to the download

@@ -7,12 +7,18 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.errors import SettingsError
-from wheelyard.plan.cells import GLIBC, PYPI, Cell
+from wheelyard.plan.builders import IN_IMAGE
+from wheelyard.plan.cells import PYPI, Cell
+from wheelyard.plan.platforms import GLIBC, LINUX, Platform
 from wheelyard.plan.versions import dotted
 
 _CONDA_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 # The newest C++ runtime whose symbol versions manylinux_2_28 allows.
-_OLD_RUNTIME = ("libstdcxx-ng 7.5.*", "libgcc-ng 7.5.*")
+# They are only linked against, so one package serves both a cross build and a native one.
+_OLD_RUNTIMES = {
+    "x86_64": ("libstdcxx-ng 7.5.*", "libgcc-ng 7.5.*"),
+    "aarch64": ("libstdcxx-devel_linux-aarch64 8.5.*",),
+}
 _CUDA_PACKAGES = (
     *("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-cudart-static", "cuda-driver-dev", "cuda-cccl"),
     *("cuda-cuobjdump", "cuda-profiler-api"),
@@ -30,31 +36,39 @@ class Request:
     wants: tuple[str, ...]
 
 
-def _conda(cell: Cell, title: str, *wants: str) -> Request:
-    return Request(title, "conda", _CONDA_SUBDIRS[cell.platform.machine], wants)
+def _conda(platform: Platform, title: str, *wants: str) -> Request:
+    return Request(title, "conda", _CONDA_SUBDIRS[platform.machine], wants)
+
+
+def _sysroot(cell: Cell) -> str:
+    return f"sysroot_{_CONDA_SUBDIRS[cell.platform.machine]} {dotted(GLIBC)}.*"
 
 
 def python_request(cell: Cell) -> Request:
     version = dotted(cell.python.version)
-    abi = f"python_abi {version}.* *_{cell.python.abi_tag}"
-    return _conda(cell, f"Python {cell.python}", f"python {version}.*", abi)
+    wants = [f"python {version}.*", f"python_abi {version}.* *_{cell.python.abi_tag}"]
+    wants += [_sysroot(cell), "libstdcxx", "libgomp"] * cell.is_cross  # what qemu lacks
+    return _conda(cell.platform, f"Python {cell.python}" + " for qemu" * cell.is_cross, *wants)
 
 
 def runtime_request(cell: Cell) -> Request:
-    return _conda(cell, "the manylinux C++ runtime", *_OLD_RUNTIME)
+    return _conda(LINUX, "the manylinux C++ runtime", *_OLD_RUNTIMES[cell.platform.machine])
 
 
 def compilers_request(cell: Cell) -> Request:
-    subdir = _CONDA_SUBDIRS[cell.platform.machine]
-    title = f"gcc {cell.gcc}"
-    wants = [f"gxx_impl_{subdir} {cell.gcc}.*", f"sysroot_{subdir} {dotted(GLIBC)}.*"]
-    wants += ["ccache >=4.8", "patchelf", "libxcrypt"]  # Python 3.8's Python.h includes crypt.h
+    title, wants = "build programs", ["ccache >=4.8", "patchelf"]
+    if cell.builder != IN_IMAGE:
+        title = f"gcc {cell.gcc}" + f" for {cell.platform.machine}" * cell.is_cross
+        gcc = f"gxx_impl_{_CONDA_SUBDIRS[cell.platform.machine]} {cell.gcc}.*"
+        wants = [gcc, _sysroot(cell), *wants, "libxcrypt"]  # Python 3.8's Python.h includes crypt.h
+        wants += ["ninja"] * cell.is_cross
     if cell.target.is_cuda:
         wants.append(f"cuda-version {dotted(cell.target.version)}.*")
-        if not cell.toolkit:
+        if not cell.toolkit and cell.builder != IN_IMAGE:
             title += f" and CUDA {dotted(cell.target.version)}"
             wants += _CUDA_PACKAGES
-    return _conda(cell, title, *wants, *sorted(set(cell.options.toolchain_packages)))
+    platform = cell.host.platform if cell.is_cross else cell.platform
+    return _conda(platform, title, *wants, *sorted(set(cell.options.toolchain_packages)))
 
 
 def environment_request(cell: Cell, build_requires: Iterable[str]) -> Request:

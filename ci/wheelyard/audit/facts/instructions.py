@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from wheelyard.audit.facts.window import read_at
+from wheelyard.errors import ToolchainError
 
 _BLOCK, _LONGEST_X86 = 2**20, 15
 _ON_EVERY_X86 = re.compile(
@@ -28,7 +29,12 @@ def read_extensions(file: IO[bytes], start: int, size: int, machine: str) -> dic
 
 
 def _x86(file: IO[bytes], position: int, end: int) -> Iterator[tuple[str, str]]:
-    from iced_x86 import Decoder, Instruction, Mnemonic
+    try:
+        from iced_x86 import Decoder, Instruction, Mnemonic
+    except ModuleNotFoundError:
+        raise ToolchainError(
+            "Reading x86-64 code on this machine needs iced-x86.", "Run `pip install iced-x86`."
+        ) from None
 
     # Older CPUs run tzcnt as bsf, which gcc counts on. xgetbv is how code asks what it may use.
     harmless = (Mnemonic.TZCNT, Mnemonic.XGETBV, Mnemonic.INVALID)

@@ -29,8 +29,11 @@ def _patch_torch(torch: Any) -> None:
 
     def properties(device: Any = None) -> SimpleNamespace:
         major, minor = capability(device)
-        return SimpleNamespace(major=major, minor=minor, name=f"sm_{major}{minor}")
+        name = on_amd[gpus.index((major, minor))] if on_amd else f"sm_{major}{minor}"
+        return SimpleNamespace(major=major, minor=minor, name=name, gcnArchName=name)
 
+    on_amd = re.findall(r"gfx[\w-]+", os.environ["WHEELYARD_ARCHS"])
+    gpus += [(int(name[3:-2]), int(name[-2])) for name in on_amd if "-" not in name]
     torch.cuda.is_available = lambda: bool(gpus)
     torch.cuda.device_count = lambda: len(gpus)
     if gpus:

@@ -1,0 +1,14 @@
+name: Set up wheelyard
+description: Frees a hosted runner's disk, and installs wheelyard with nox and invoke
+runs:
+  using: composite
+  steps:
+    - name: Free disk space
+      if: runner.environment == 'github-hosted' && runner.os == 'Linux'
+      shell: bash
+      run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /usr/share/swift
+    - uses: actions/setup-python@v6
+      with:
+        python-version: "3.12"
+    - shell: bash
+      run: python -m pip install --editable ./ci

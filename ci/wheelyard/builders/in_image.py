@@ -1,0 +1,54 @@
+"""`in_image EXCHANGE PYTHON OUT`: builds one cell within cibuildwheel's container.
+
+Every step is the local builder's. Only the compilers, the toolkit and the Python are the image's.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import msgspec
+
+from wheelyard import process
+from wheelyard.builders.exchange import ORDER, Order, Result
+from wheelyard.builders.matrix import build_package
+from wheelyard.builders.source import Snapshot
+from wheelyard.plan.builders import IN_IMAGE
+from wheelyard.plan.matrix import load_plan
+from wheelyard.toolchain.cache import Entry
+
+_CHECKOUT = Path("/project")
+_ABI_TAG = "import sys; print('cp%d%d%s' % (*sys.version_info[:2], sys.abiflags))"
+
+
+def main(exchange: Path, python: Path, out: Path) -> int:
+    order = msgspec.json.decode((exchange / ORDER).read_bytes(), type=Order)
+    plan = load_plan(_CHECKOUT / order.project, builder=IN_IMAGE, platform=order.platform)
+    name = order.cells[process.read([python, "-c", _ABI_TAG], f"run {python}").strip()]
+    (outcome,) = build_package(
+        plan,
+        Snapshot(_CHECKOUT, plan.root, order.source),
+        next(each for each in plan.packages if each.path == order.package),
+        [cell for cell in plan.cells if str(cell) == name],
+        plain=order.plain,
+        out=exchange,
+        python=Entry(python.parents[1], "the image's Python", 0),
+    )
+    wheel = outcome.wheel.path.name if outcome.wheel else None
+    error = str(outcome.error) if outcome.error else None
+    result = Result(
+        seconds=outcome.seconds,
+        wheel=wheel,
+        loaded=outcome.loaded,
+        events=outcome.events,
+        error=error,
+    )
+    (exchange / f"{name}.json").write_bytes(msgspec.json.encode(result))
+    shutil.move(outcome.log, exchange / f"{name}.log")
+    if wheel:
+        shutil.copy(exchange / wheel, out)
+    return not wheel
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(Path, sys.argv[1:])))

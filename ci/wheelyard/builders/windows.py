@@ -1,0 +1,82 @@
+"""Windows cells. cibuildwheel builds the project itself, with MSVC and no shortcuts."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from wheelyard.audit.facts.reading import read_folder
+from wheelyard.audit.torch_release import torch_for
+from wheelyard.builders.backend import build_requirements
+from wheelyard.builders.loading import Loaded
+from wheelyard.builders.outcome import Outcome
+from wheelyard.builders.sealing import Sealer
+from wheelyard.builders.variables import placeholders
+from wheelyard.builders.workspace import INJECTED
+from wheelyard.compiler.budget import machine_budget
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.environment import expand_env
+from wheelyard.plan.matrix import Plan
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.environment import Uv
+from wheelyard.toolchain.requests import environment_request
+from wheelyard.wheel.archive import unpack
+from wheelyard.wheel.metadata import WheelName
+
+
+def variables(plan: Plan, cell: Cell, project: Path, folder: Path) -> dict[str, str]:
+    """There is no container, so the build inherits these."""
+    from uv import find_uv_bin
+
+    jobs = machine_budget(plan.settings.memory_per_job)
+    values = placeholders(cell, jobs, None) | {
+        "torch": str(cell.torch or ""),
+        "cpu_level": "baseline",
+    }
+    # In a file, since cmd.exe would take the > of a requirement for a redirection.
+    wants = folder / "requirements.txt"
+    wants.write_text("\n".join(environment_request(cell, build_requirements(project)).wants))
+    shutil.copy(INJECTED / "sitecustomize.py", folder)
+    env = {
+        "CIBW_BEFORE_BUILD": subprocess.list2cmdline(
+            [find_uv_bin(), "pip", "install", "-r", str(wants)]
+        ),
+        "MAX_JOBS": str(jobs),
+        "PYTHONPATH": str(folder),
+        "TORCH_CUDA_ARCH_LIST": values["archs"],
+        "WHEELYARD_ARCHS": values["archs"],
+    }
+    if "VSCMD_ARG_TGT_ARCH" in os.environ:  # a developer prompt, where torch insists on it
+        env["DISTUTILS_USE_SDK"] = "1"
+    version = "_".join(map(str, cell.target.version))
+    if toolkit := cell.toolkit or os.environ.get(f"CUDA_PATH_V{version}"):
+        env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), toolkit)
+        values["cuda_home"] = toolkit
+    return (
+        Uv.for_cell(Cache.from_environment(), cell).index_variables
+        | env
+        | expand_env(cell.options.env, values)
+    )
+
+
+def collect(plan: Plan, outcome: Outcome, folder: Path, source: str | None) -> None:
+    cell = outcome.cell
+    for raw in (folder / "made").glob(f"*-{cell.python.interpreter_tag}-*.whl"):
+        if not cell.is_served_by(_with_label(raw.name), unlabelled=True):
+            continue
+        torch = None
+        if cell.torch:
+            name = WheelName.parse(_with_label(raw.name, f"+{cell.target}"))
+            torch = torch_for(name, str(cell.torch), cell.torch_index, plan.settings.compatibility)
+        with tempfile.TemporaryDirectory(dir=folder) as tree:
+            unpack(raw, Path(tree))
+            outcome.wheel = Sealer(plan, cell, torch).seal(
+                Path(tree), raw.name, read_folder(Path(tree)), folder, source
+            )
+        outcome.loaded = Loaded([], {}, used_driver_stub=False)
+
+
+def _with_label(name: str, label: str = "") -> str:
+    project, version, rest = name.split("-", 2)
+    return f"{project}-{version.partition('+')[0]}{label}-{rest}"

@@ -1,0 +1,94 @@
+"""The real cibuildwheel, with a stand-in for the engine and for the manylinux image."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from projects import REPOSITORY, conda_programs, kernels_checkout, members, run
+from wheelyard.toolchain.cxx_runtime import write_link_scripts
+from wheelyard.toolchain.python import use_common_flags
+
+pytestmark = pytest.mark.skipif(
+    os.geteuid() or not shutil.which("debootstrap"), reason="needs root and debootstrap"
+)
+NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/ssl/certs/ca-certificates.crt")
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+@pytest.fixture(scope="module")
+def engine(job, tmp_path_factory):
+    """Debian, with Pythons and a gcc that links for glibc 2.28 where manylinux has its own."""
+    home, cpu = tmp_path_factory.mktemp("engine"), job("cpu")
+    image, compilers = home / "image", cpu.compilers
+    run("debootstrap", "--variant=minbase", "--include=ca-certificates,git", "bookworm", image)
+    for name in NETWORK_FILES:
+        shutil.copy(name, f"{image}{name}")
+    for folder in ("opt/python", "opt/link"):
+        (image / folder).mkdir()
+    write_link_scripts(image / "opt/link", compilers.prefix, compilers.old_runtime)
+    for program in compilers.prefix.glob("bin/x86_64-conda-linux-gnu-*"):
+        name = program.name.removeprefix("x86_64-conda-linux-gnu-")
+        flags = "-L/opt/link" if name in ("gcc", "g++", "cc", "c++") else ""
+        script(image / "usr/local/bin" / name, f'exec {program} {flags} "$@"')
+    for minor in (9, 12, 13):
+        wants = (
+            f"python 3.{minor}.*",
+            f"python_abi 3.{minor}.* *_cp3{minor}",
+            "pip",
+            "python-build",
+        )
+        prefix = conda_programs(*wants, finish=use_common_flags).parent
+        (image / f"opt/python/cp3{minor}-cp3{minor}").symlink_to(prefix)
+    shared = ["/dev", "/proc", str(compilers.prefix.parent)]
+    env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/root"}
+    config = {"volumes": [[each, each] for each in shared], "env": env}
+    env["SSL_CERT_FILE"] = NETWORK_FILES[-1]
+    (home / "image.json").write_text(json.dumps(config))
+    stand_in = REPOSITORY / "tests/engine_stand_in.py"
+    script(home / "docker", f'ENGINE_HOME={home} exec {sys.executable} {stand_in} "$@"')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{home}:{os.environ['PATH']}")
+        yield home
+    shutil.rmtree(image)
+
+
+def test_the_kernels_are_built_labelled_and_audited(engine, tmp_path):
+    checkout = kernels_checkout(tmp_path)
+    checkout.command("nox", "-s", "build-3.12-cpu", "--", "--builder", "cibuildwheel")
+    (wheel,) = checkout.root.glob("dist/*")
+    assert wheel.name.endswith("+cpu-cp310-abi3-manylinux_2_28_x86_64.whl")
+    assert len([name for name in members(wheel) if "/_cpu." in name and ".so" in name]) == 5
+    assert "manylinux_2_28_x86_64" in (engine / "images-asked-for").read_text()
+    run("wheelyard", "audit", wheel)
+    assert "tests passed" in checkout.command("nox", "-s", "test-3.12-cpu").stdout
+
+
+def test_pythons_share_objects_in_the_container(engine, project, tmp_path):
+    extra = 'builder = "cibuildwheel"\nimage = "example/builder:1"'
+    project.configure("cpu", torch=False, pythons=("3.12", "3.13"), extra=extra)
+    project.without_torch(answer=f"int answer() {{ return {hash(tmp_path) % 10**9}; }}").commit()
+    project.command("invoke", "lock")
+    first, second = project.attempt()
+    assert (first.error, second.error) == (None, None)
+    assert [Path(each.wheel.path).name.split("-")[2] for each in (first, second)] == [
+        "cp312",
+        "cp313",
+    ]
+    assert [each.log.read_text().count("answer.cpp: compiled") for each in (first, second)] == [
+        1,
+        0,
+    ]
+    assert (engine / "images-asked-for").read_text().endswith("example/builder:1\n")
+
+
+def test_a_compile_error_in_the_container_is_reported(engine, project):
+    project.configure("cpu", torch=False, extra='builder = "cibuildwheel"')
+    assert "mistake" in project.without_torch(answer="int answer() { mistake; }").failure()

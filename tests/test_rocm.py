@@ -1,0 +1,93 @@
+"""torch's own HIP build path and clang's HIP compiler, with stand-ins for the rest of ROCm.
+
+PyPI has no ROCm torch. Its CUDA one is made to say that it is one, and gets empty HIP libraries.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+from projects import REQUIRES, kernels_checkout, members, run
+from wheelyard.builders import workspace
+from wheelyard.builders.matrix import build_session
+from wheelyard.plan.versions import Torch
+from wheelyard.toolchain.environment import Uv, read_environment
+from wheelyard.toolchain.requests import environment_request
+
+TARGET = """
+[tool.wheelyard.compatibility.torch."2.10"]
+targets = ["cu128", "rocm6.1"]
+[tool.wheelyard.targets."rocm6.1"]
+torch = ["2.10.0"]
+archs = ["gfx90a", "gfx942", "gfx1100"]
+toolkit = "{}"
+[tool.pytest.ini_options]"""
+HIPCC = """#!/bin/sh
+[ "$1" = --version ] && echo "HIP version: 6.1.0" && exit
+PATH={llvm}:$PATH exec clang++ -x hip --hip-path={rocm} --hip-version=6.1 \\
+  --rocm-device-lib-path={llvm}/../lib/amdgcn/bitcode "$@"
+"""
+RUNTIME = (
+    "__hipRegisterFatBinary __hipRegisterFunction __hipRegisterVar __hipUnregisterFatBinary "
+    "__hipPopCallConfiguration hipGetErrorString hipLaunchKernel"
+)
+
+
+def stub(gcc, library, functions=""):
+    source = library.with_name("stub.c")
+    source.write_text("".join(f"long {name}() {{ return 0; }}\n" for name in functions.split()))
+    run(gcc, "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library)
+
+
+@pytest.fixture
+def rocm(llvm, job, torch_folder, tmp_path):
+    """HIP 6.1's real headers come with the triton of torch 2.4."""
+    rocm = tmp_path / "rocm"
+    for name in ("bin", "lib"):
+        (rocm / name).mkdir(parents=True)
+    (rocm / "include").symlink_to(torch_folder("cu121").parent / "triton/backends/amd/include")
+    (rocm / "bin/hipcc").write_text(HIPCC.format(llvm=llvm, rocm=rocm))
+    (rocm / "bin/hipcc").chmod(0o755)
+    stub(job("cpu").compilers.tool("gcc"), rocm / "lib/libamdhip64.so.6", RUNTIME)
+    (rocm / "lib/libamdhip64.so").symlink_to("libamdhip64.so.6")
+    return rocm
+
+
+@pytest.fixture
+def rocm_torch(job, monkeypatch):
+    cpu = job("cpu")
+    cell = replace(cpu.cell, torch=Torch.parse("2.10.0"))
+    with cpu.cache.in_use(), cpu.cache.work_folder() as folder:
+        wants = environment_request(cell, REQUIRES).wants
+        uv = Uv(cpu.cache, target=cell.target)
+        facts = uv.create(folder / "env", cpu.python.path / "bin/python", "torch", wants)
+        facts["torch"] |= {"cuda": None, "hip": "6.1.0"}
+        torch = read_environment(cell, folder / "env", facts).site / "torch"
+        text = (torch / "version.py").read_text()
+        (torch / "version.py").unlink()  # it is linked to the cache's copy
+        (torch / "version.py").write_text(f"{text}\ncuda, hip, rocm = None, '6.1.0', '6.1.0'\n")
+        gcc = cpu.compilers.tool("gcc")
+        stub(gcc, torch / "lib/libc10_hip.so")
+        stub(gcc, torch / "lib/libtorch_hip.so", "aoti_torch_get_current_cuda_stream")
+        (record,) = torch.parent.glob("torch-*/RECORD")
+        text = record.read_text()
+        record.unlink()
+        record.write_text(f"{text}torch/lib/libc10_hip.so,,\ntorch/lib/libtorch_hip.so,,\n")
+        monkeypatch.setattr(
+            workspace,
+            "cached_environment",
+            lambda _, cell, *__: read_environment(cell, folder / "env", facts),
+        )
+        yield
+
+
+def test_the_kernels_build_for_three_amd_gpus(rocm, rocm_torch, tmp_path):
+    edits = {r"\[tool.pytest.ini_options\]": TARGET.format(rocm), "cpu-levels.*": ""}
+    checkout = kernels_checkout(tmp_path, edits)
+    build_session(checkout.plan(), "3.12-rocm6.1")
+    (wheel,) = checkout.root.glob("dist/*")
+    assert "+rocm6.1-" in wheel.name
+    assert "wheelyard_kernels/_cuda.abi3.so" in members(wheel)
+    report = run("wheelyard", "audit", "--json", wheel).stdout
+    assert all(f'"{arch}"' in report for arch in ("gfx90a", "gfx942", "gfx1100"))
+    assert checkout.git("status", "--porcelain") == ""  # hipify worked on a copy
