@@ -184,10 +184,10 @@ def kernels_checkout(folder, edits=None):
     return Project(copy).commit()
 
 
-def conda_programs(*wants, finish=None):
+def conda_programs(*wants):
     request, cache = Request(wants[0], "conda", "linux-64", wants), Cache.from_environment()
     with cache.in_use():
-        return conda_prefix(cache, Lock(None), request, finish).path / "bin"
+        return conda_prefix(cache, Lock(None), request).path / "bin"
 
 
 def job_for(plan, cell=None, plain=False):

@@ -6,12 +6,15 @@ import sys
 import pytest
 
 from projects import REPOSITORY, run
+from wheelyard.builders import windows
 from wheelyard.builders.cibuildwheel import selection
-from wheelyard.errors import SettingsError
+from wheelyard.errors import SettingsError, WheelyardError
 from wheelyard.plan.jobs import plan_jobs
 from wheelyard.plan.matrix import make_plan
 from wheelyard.plan.platforms import LINUX, Host, Platform
 from wheelyard.plan.settings import load_settings
+from wheelyard.toolchain.lockfile import Lock, write_lock
+from wheelyard.toolchain.requests import runtime_request
 
 WITH_DOCKER = Host(LINUX, frozenset(["docker"]))
 WIDE = """
@@ -108,3 +111,31 @@ def test_jobs_are_joined_to_fit_the_limit(plan_of):
     assert sorted(str(cell) for job in jobs for cell in job.cells) == sorted(
         str(cell) for cell in plan.cells if cell.target.kind != "musa"
     )
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("cu128 = { torch = [] }", "CUDA_PATH_V12_8 is not set"),
+        ('cpu = { torch = [], env.V = "{version}" }', "env.V holds a placeholder"),
+    ],
+)
+def test_what_a_windows_build_lacks_is_named(plan_of, tmp_path, table, message):
+    top = '[tool.wheelyard]\npython = ["3.12"]\nplatforms = ["windows-x86_64"]'
+    plan = plan_of(f"{top}\ntargets.{table}")
+    with pytest.raises(WheelyardError, match=message):
+        windows.variables(plan, plan.cells[0], tmp_path, tmp_path)
+
+
+def test_a_lock_on_arm_keeps_the_other_machines_entries(plan_of, tmp_path):
+    text = '[tool.wheelyard]\npython = ["3.12"]\ntargets.cpu.torch = []'
+    requests = [
+        runtime_request(plan_of(text, Host(Platform("linux", machine))).cells[0])
+        for machine in ("x86_64", "aarch64")
+    ]
+    for request in requests:
+        write_lock(tmp_path, Lock.of({request: [request.platform]}), [request.platform])
+    assert [Lock.load(tmp_path).pins(each) for each in requests] == [
+        ["linux-64"],
+        ["linux-aarch64"],
+    ]

@@ -9,7 +9,7 @@ import time
 
 from projects import REPOSITORY, Project, run
 
-ROCM = '[tool.wheelyard.targets."rocm6.4"]\ntorch = ["2.8"]'
+ROCM = '[tool.wheelyard.targets."rocm6.4"]\ntorch = ["2.8"]\nbuilder = "local"'
 
 
 def sessions(project):

@@ -53,6 +53,7 @@ FILES = {
             assert ext.answer() == 42
             assert "site-packages" in ext.__file__ and not os.path.exists("setup.py")
             assert not [name for name in os.environ if "TOKEN_" in name or name == "GITHUB_TOKEN"]
+            assert "WHEELYARD_REMOTE_CACHE" not in os.environ
         @pytest.mark.skip("needs a CUDA device")
         def test_kernel(): pass
         @pytest.mark.skip("slow")

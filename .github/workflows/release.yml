@@ -43,8 +43,9 @@ jobs:
       - id: plan
         env:
           EVENT: ${{ github.event_name == 'push' && github.ref_type == 'branch' && 'version-change' || '' }}
+          TAG: ${{ github.ref_type == 'tag' && github.ref_name || '' }}
         run: |
-          jobs=$(invoke jobs --event "$EVENT")
+          jobs=$(invoke jobs --event "$EVENT" --tag "$TAG")
           echo "jobs=$jobs" | tee -a "$GITHUB_OUTPUT"
 
   build:

@@ -169,13 +169,18 @@ def yank(
         yank(_plan(), version, reason, undo=undo, out=_path(out), project=project)
 
 
-@task(help={"event": "version-change lists none, unless that should start a release"})
-def jobs(_: Context, event: str = "") -> None:
+@task(
+    help={
+        "event": "version-change lists none, unless that should start a release",
+        "tag": "The pushed tag, which must be the version's",
+    }
+)
+def jobs(_: Context, event: str = "", tag: str = "") -> None:
     """Print the CI jobs of a release, as JSON."""
     from wheelyard.release.jobs import jobs_as_json
 
     with exit_on_error():
-        print(jobs_as_json(_plan(), for_version_change=event == "version-change"))
+        print(jobs_as_json(_plan(), for_version_change=event == "version-change", tag=tag))
 
 
 @task(help={"name": "As `invoke jobs` prints it", "builder": "local or cibuildwheel"})

@@ -4,6 +4,9 @@ import pytest
 
 from projects import run, write_files
 from wheels import findings, make_wheel, only
+from wheelyard.builders import windows
+from wheelyard.builders.outcome import Outcome
+from wheelyard.errors import CheckError
 
 MODULE = 'extern "C" void* PyInit_ext() { return nullptr; }\n'
 ABI3 = "cp310-abi3-manylinux_2_28_x86_64"
@@ -191,3 +194,16 @@ def pyd(llvm, tmp_path):
 def test_windows_modules(pyd, tmp_path, imports, abi, code):
     wheel = make_wheel(tmp_path, pyd(*imports), tag=f"cp312-{abi}-win_amd64")
     assert list(findings(wheel)) == ([code] if code else [])
+
+
+def test_a_wheel_from_cibuildwheel_for_windows_is_labelled_and_audited(pyd, project, tmp_path):
+    project.configure("cpu", torch=False, extra='platforms = ["windows-x86_64"]').without_torch()
+    plan, folder = project.plan(), tmp_path / "cibuildwheel"
+    outcome = Outcome.started(plan, plan.packages[0], plan.cells[0])
+    tag = "cp312-cp312-win_amd64"
+    make_wheel(folder / "made", pyd("python312.dll", "PyLong_FromLong"), tag=tag)
+    windows.collect(plan, outcome, folder, None)
+    assert outcome.wheel.path.name == f"tiny-1.0+cpu-{tag}.whl"
+    make_wheel(folder / "made", pyd("VCRUNTIME140D.DLL", "f"), tag=tag)
+    with pytest.raises(CheckError, match="vcruntime140d"):
+        windows.collect(plan, outcome, folder, None)

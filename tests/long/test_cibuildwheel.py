@@ -4,13 +4,11 @@ import json
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from projects import REPOSITORY, conda_programs, kernels_checkout, members, run
 from wheelyard.toolchain.cxx_runtime import write_link_scripts
-from wheelyard.toolchain.python import use_common_flags
 
 pytestmark = pytest.mark.skipif(
     os.geteuid() or not shutil.which("debootstrap"), reason="needs root and debootstrap"
@@ -39,13 +37,8 @@ def engine(job, tmp_path_factory):
         flags = "-L/opt/link" if name in ("gcc", "g++", "cc", "c++") else ""
         script(image / "usr/local/bin" / name, f'exec {program} {flags} "$@"')
     for minor in (9, 12, 13):
-        wants = (
-            f"python 3.{minor}.*",
-            f"python_abi 3.{minor}.* *_cp3{minor}",
-            "pip",
-            "python-build",
-        )
-        prefix = conda_programs(*wants, finish=use_common_flags).parent
+        abi = f"python_abi 3.{minor}.* *_cp3{minor}"
+        prefix = conda_programs(f"python 3.{minor}.*", abi, "python-build", "pip").parent
         (image / f"opt/python/cp3{minor}-cp3{minor}").symlink_to(prefix)
     shared = ["/dev", "/proc", str(compilers.prefix.parent)]
     env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/root"}
@@ -78,17 +71,20 @@ def test_pythons_share_objects_in_the_container(engine, project, tmp_path):
     project.command("invoke", "lock")
     first, second = project.attempt()
     assert (first.error, second.error) == (None, None)
-    assert [Path(each.wheel.path).name.split("-")[2] for each in (first, second)] == [
-        "cp312",
-        "cp313",
-    ]
-    assert [each.log.read_text().count("answer.cpp: compiled") for each in (first, second)] == [
-        1,
-        0,
-    ]
+    assert "-cp312-" in first.wheel.path.name
+    assert "-cp313-" in second.wheel.path.name
+    assert "answer.cpp: compiled" in first.log.read_text()
+    assert "answer.cpp: cached" in second.log.read_text()
     assert (engine / "images-asked-for").read_text().endswith("example/builder:1\n")
 
 
-def test_a_compile_error_in_the_container_is_reported(engine, project):
-    project.configure("cpu", torch=False, extra='builder = "cibuildwheel"')
-    assert "mistake" in project.without_torch(answer="int answer() { mistake; }").failure()
+def test_a_python_that_fails_leaves_the_earlier_wheel(engine, project):
+    project.configure(
+        "cpu", torch=False, pythons=("3.12", "3.13"), extra='builder = "cibuildwheel"'
+    )
+    answer = "#include <Python.h>\nint answer() { static_assert(PY_MINOR_VERSION < 13); return 1; }"
+    needs_history = "assert not os.path.exists('.git') or not os.system('git log')"
+    first, second = project.without_torch(answer=answer, before=needs_history).commit().attempt()
+    assert first.error is None
+    assert list(project.root.glob("dist/*")) == [first.wheel.path]
+    assert "static assertion failed" in str(second.error)

@@ -98,7 +98,7 @@ class Runner:
 @pytest.fixture
 def runner(world):
     world.project.git("push", "-q", "origin", "HEAD:refs/heads/main")
-    event = {"github.event_name": "push", "github.ref_type": "tag"}
+    event = {"github.event_name": "push", "github.ref_type": "tag", "github.ref_name": "v1.0"}
     return Runner(world, event | {"github.token": os.environ["GITHUB_TOKEN"]})
 
 
@@ -130,6 +130,12 @@ def test_a_new_version_starts_a_release_only_if_the_settings_ask(world, runner):
     assert len(runner.planned()) == 2
     world.project.git("push", "-q", "origin", "HEAD:refs/tags/v1.0")
     assert runner.planned() == []
+
+
+def test_a_tag_that_is_not_the_versions_starts_nothing(world):
+    done = world.invoke("jobs", "--tag", "v1.0rc1", check=False)
+    assert done.returncode == 2
+    assert "The tag is v1.0rc1, but the version is 1.0." in done.stdout
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -23,7 +24,7 @@ from wheelyard.builders.source import Snapshot
 from wheelyard.builders.workspace import INJECTED
 from wheelyard.compiler.store import REMOTE_CACHE
 from wheelyard.errors import BuildError, WheelyardError
-from wheelyard.git import environ_outside_git
+from wheelyard.git import Git, environ_outside_git
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.environment import without_tokens
 from wheelyard.plan.matrix import Plan
@@ -88,6 +89,7 @@ def build_with_cibuildwheel(
         source = project / package.path
         env |= windows.variables(plan, cells[0], source, exchange)
     else:
+        _copy_borrowed_history(checkout)
         source = _wrapper(checkout)
         order = Order(
             project=project.relative_to(checkout).as_posix(),
@@ -111,12 +113,15 @@ def build_with_cibuildwheel(
     reporter.step(first.cell, f"running cibuildwheel; its log is {first.log}")
     with first.log.open("w", encoding="utf-8", buffering=1) as log:
         finished = process.attempt(command, cwd=checkout, env=env, log=log)
+    reached = [cell for cell in cells if (exchange / f"{cell}.json").exists()]
     for outcome in outcomes.values():
         try:
-            if outcome.cell.platform.is_windows and not finished.status:
+            if outcome.cell.platform.is_windows:
                 windows.collect(plan, outcome, folder, snapshot.source)
             else:
-                _collect(plan, outcome, folder)
+                # It hands over nothing if any Python fails, but goes on only from one that passed.
+                has_passed = not finished.status or outcome.cell in reached[:-1]
+                _collect(plan, outcome, exchange, has_passed=has_passed)
         except WheelyardError as error:
             outcome.error = error
         if not outcome.wheel and not outcome.error:
@@ -124,6 +129,13 @@ def build_with_cibuildwheel(
             reason = f"stopped at {earlier.cell}." if earlier else f"failed:\n{finished.tail}"
             outcome.error, outcome.log = BuildError(f"cibuildwheel {reason}"), first.log
     return outcomes
+
+
+def _copy_borrowed_history(checkout: Path) -> None:
+    """The container cannot see the repositories that the copy borrows its objects from."""
+    for alternates in list(checkout.rglob(".git/objects/info/alternates")):
+        Git(alternates.parents[3])("repack", "-adq")
+        alternates.unlink()
 
 
 def _wrapper(checkout: Path) -> Path:
@@ -148,9 +160,13 @@ def _container_variables(plan: Plan, cell: Cell, exchange: Path, order: Order) -
     }
     mounts += [f"--env={name}={value}" for name, value in own.items()]
     mounts += [f"--env={name}" for name in _PASSED_ON if name in os.environ]
+    remote = os.environ.get(REMOTE_CACHE, "")
+    if shared := re.match(r"file:(?://)?(/[^|]+)", remote):
+        mounts.append(f"--volume={shared[1]}:{shared[1]}")
     before = _fixed(plan, "before-all")
     engine = f"{cell.host.engine}; disable_host_mount: true; create_args: {shlex.join(mounts)}"
     variables = {
+        REMOTE_CACHE: remote,
         "CIBW_CONTAINER_ENGINE": engine,
         "CIBW_BEFORE_ALL": " && ".join(
             [*([before] if isinstance(before, str) else before), _SET_UP]
@@ -174,8 +190,8 @@ def _own_requirements() -> list[str]:
     return [f"{name}=={importlib.metadata.version(name)}" for name in names]
 
 
-def _collect(plan: Plan, outcome: Outcome, folder: Path) -> None:
-    path = folder / "exchange" / f"{outcome.cell}.json"
+def _collect(plan: Plan, outcome: Outcome, exchange: Path, *, has_passed: bool) -> None:
+    path = exchange / f"{outcome.cell}.json"
     if not path.exists():
         return
     result = msgspec.json.decode(path.read_bytes(), type=Result)
@@ -184,6 +200,5 @@ def _collect(plan: Plan, outcome: Outcome, folder: Path) -> None:
     outcome.seconds, outcome.loaded, outcome.events = result.seconds, result.loaded, result.events
     if result.error:
         raise BuildError(result.error)
-    # From cibuildwheel's own output, where it arrives only once its test-command has passed.
-    if result.wheel and (wheel := folder / "made" / result.wheel).exists():
-        outcome.wheel = Sealer(plan, outcome.cell).audit(wheel)
+    if result.wheel and has_passed:
+        outcome.wheel = Sealer(plan, outcome.cell).audit(exchange / result.wheel)

@@ -16,6 +16,7 @@ from wheelyard.builders.source import Snapshot
 from wheelyard.plan.builders import IN_IMAGE
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Entry
+from wheelyard.toolchain.python import use_common_flags
 
 _CHECKOUT = Path("/project")
 _ABI_TAG = "import sys; print('cp%d%d%s' % (*sys.version_info[:2], sys.abiflags))"
@@ -25,6 +26,8 @@ def main(exchange: Path, python: Path, out: Path) -> int:
     order = msgspec.json.decode((exchange / ORDER).read_bytes(), type=Order)
     plan = load_plan(_CHECKOUT / order.project, builder=IN_IMAGE, platform=order.platform)
     name = order.cells[process.read([python, "-c", _ABI_TAG], f"run {python}").strip()]
+    prefix = python.parents[1].resolve()  # as its own flags spell it
+    use_common_flags(prefix)
     (outcome,) = build_package(
         plan,
         Snapshot(_CHECKOUT, plan.root, order.source),
@@ -32,7 +35,7 @@ def main(exchange: Path, python: Path, out: Path) -> int:
         [cell for cell in plan.cells if str(cell) == name],
         plain=order.plain,
         out=exchange,
-        python=Entry(python.parents[1], "the image's Python", 0),
+        python=Entry(prefix, "the image's Python", 0),
     )
     wheel = outcome.wheel.path.name if outcome.wheel else None
     error = str(outcome.error) if outcome.error else None

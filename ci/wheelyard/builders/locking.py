@@ -7,7 +7,7 @@ from pathlib import Path
 from wheelyard.builders.backend import build_requirements
 from wheelyard.console import make_console
 from wheelyard.errors import ToolchainError
-from wheelyard.plan.builders import IN_IMAGE, LOCAL
+from wheelyard.plan.builders import IN_IMAGE, local_refusal
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain import requests
@@ -29,7 +29,7 @@ def lock_plan(plan: Plan) -> Path:
             if reason := cell.obstacle or (cell.platform.is_windows and "Windows is never locked"):
                 console.print(f"{cell} is not locked: {reason}.")
                 continue
-            for request in _conda_requests(cell):
+            for request in _conda_requests(plan, cell):
                 if request not in solved:
                     solved[request] = solve_conda(cache, request)
             for each in requires:
@@ -39,13 +39,20 @@ def lock_plan(plan: Plan) -> Path:
             console.print(f"{cell} is locked.")
     if not solved:
         raise ToolchainError("None of the cells can be built on this machine.")
-    return write_lock(plan.root, Lock.of(solved))
+    native = [cell for cell in plan.cells if not cell.obstacle and not cell.is_cross]
+    own = {
+        request.platform
+        for cell in native
+        if not cell.platform.is_windows
+        for request in (requests.python_request(cell), requests.environment_request(cell, ()))
+    }
+    return write_lock(plan.root, Lock.of(solved), own)
 
 
-def _conda_requests(cell: Cell) -> Iterator[requests.Request]:
+def _conda_requests(plan: Plan, cell: Cell) -> Iterator[requests.Request]:
     """For either builder, since a flag can choose the other."""
     yield requests.python_request(cell)
-    if cell.builder == LOCAL:
+    if not local_refusal(plan.settings.compatibility, cell.target, cell.platform, cell.toolkit):
         yield from (requests.runtime_request(cell), requests.compilers_request(cell))
     if not cell.is_cross:
         yield requests.compilers_request(replace(cell, builder=IN_IMAGE))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from wheelyard.compiler.keys import NVCC_VARIABLES
+from wheelyard.compiler.store import REMOTE_CACHE
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.builders import IN_IMAGE
 from wheelyard.plan.cells import Cell
@@ -74,6 +75,7 @@ def build_variables(
         environment.path / "bin",
         compilers.prefix / "bin",
     ]
+    env[REMOTE_CACHE] = os.environ.get(REMOTE_CACHE, "")  # for the launcher
     env.setdefault("SOURCE_DATE_EPOCH", _EARLIEST_ZIP_TIME)
     env |= {
         "PATH": os.pathsep.join(map(str, [*path, *_inherited_path(env, work)])),

@@ -15,6 +15,7 @@ from wheelyard.builders.sealing import Sealer
 from wheelyard.builders.variables import placeholders
 from wheelyard.builders.workspace import INJECTED
 from wheelyard.compiler.budget import machine_budget
+from wheelyard.errors import SettingsError, ToolchainError
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.environment import expand_env
 from wheelyard.plan.matrix import Plan
@@ -53,11 +54,15 @@ def variables(plan: Plan, cell: Cell, project: Path, folder: Path) -> dict[str, 
     if toolkit := cell.toolkit or os.environ.get(f"CUDA_PATH_V{version}"):
         env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), toolkit)
         values["cuda_home"] = toolkit
-    return (
-        Uv.for_cell(Cache.from_environment(), cell).index_variables
-        | env
-        | expand_env(cell.options.env, values)
-    )
+    elif cell.target.is_cuda:
+        raise ToolchainError(
+            f"{cell} needs its CUDA toolkit, and CUDA_PATH_V{version} is not set.",
+            "Install that toolkit, or name its folder in toolkit.",
+        )
+    own = expand_env(cell.options.env, values)
+    for name in cell.options.env.keys() - own.keys():
+        raise SettingsError(f"env.{name} holds a placeholder that has no value on Windows.")
+    return Uv.for_cell(Cache.from_environment(), cell).index_variables | env | own
 
 
 def collect(plan: Plan, outcome: Outcome, folder: Path, source: str | None) -> None:

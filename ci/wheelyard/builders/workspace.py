@@ -158,8 +158,6 @@ def _launcher_config(
         link_after += [f"-L{path}/cuda/lib64", f"-L{path}/cuda/lib64/stubs"]
     if compilers.rocm:
         tools["hipcc"] = compilers.rocm / "bin/hipcc"
-    if not compilers.old_runtime:
-        roots |= {"compiler": tools["g++"].resolve().parents[1], "system": Path("/usr")}
     return LauncherConfig(
         work=str(path),
         tools={name: str(tool) for name, tool in tools.items()},
@@ -179,6 +177,7 @@ def _launcher_config(
         jobs=job.jobs,
         plain=job.plain,
         real_paths=not source.is_relative_to(path),
+        image_folders=[] if compilers.old_runtime else ["/usr/", "/opt/rh/"],
     )
 
 

@@ -11,7 +11,7 @@ from typing import Literal, Self
 # Set while a compiler that holds a job slot may call another.
 NESTED = "WHEELYARD_NESTED"
 # Headers under these roots come with the cell's toolchain, Python or torch.
-_PROVIDED = ("cuda", "toolkit", "toolchain", "python", "torch", "narrowed", "system", "compiler")
+_PROVIDED = ("cuda", "toolkit", "toolchain", "python", "torch", "narrowed")
 # Build folders with a random name, or one that has the Python's: temp.linux-x86_64-cpython-312.
 _OUTPUT_FOLDER = re.compile(r"tmp\w{8}.*|\.mesonpy-.*|.*(cpython-|\bcp|-)3\.?\d+t?\b.*")
 
@@ -43,6 +43,8 @@ class LauncherConfig:
     plain: bool
     real_paths: bool
     """Keeps this machine's paths in the objects, for debuggers."""
+    image_folders: list[str]
+    """The headers of a container's own compiler and system."""
 
     @classmethod
     def load(cls, work: Path) -> Self:
@@ -82,7 +84,8 @@ class LauncherConfig:
         return self._root_names[root[0]] if root else None
 
     def is_provided(self, path: str) -> bool:
-        return self.root_of(path) in _PROVIDED
+        root = self.root_of(path)
+        return root in _PROVIDED if root else path.startswith(tuple(self.image_folders))
 
 
 @dataclass(frozen=True)

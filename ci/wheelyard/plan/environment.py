@@ -32,7 +32,9 @@ _RESERVED = {
     "PYTORCH_ROCM_ARCH": "archs",
     "ROCM_HOME": "toolkit",
 }
-_TOKEN = re.compile(r"(TWINE|WHEELYARD_TOKEN|ACTIONS_ID_TOKEN)_\w*|(GITHUB|GH)_TOKEN")
+_TOKEN = re.compile(
+    r"(TWINE|WHEELYARD_TOKEN|ACTIONS_ID_TOKEN)_\w*|(GITHUB|GH)_TOKEN|WHEELYARD_REMOTE_CACHE"
+)
 _PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{(\w+)\}")
 
 

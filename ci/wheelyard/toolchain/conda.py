@@ -36,7 +36,7 @@ def conda_prefix(
         records = _solve(cache, request, specs)
         packages = cache.downloads / "conda"
         work = install(
-            records, prefix, packages, platform=Subdir(request.platform), show_progress=False
+            records, prefix, packages, platform=Subdir(request.conda_subdir), show_progress=False
         )
         _wait(cache, request, work)
         if finish:
@@ -53,7 +53,7 @@ def _solve(cache: Cache, request: Request, specs: Sequence[str]) -> "list[RepoDa
         # Whether this machine has a GPU must not change the answer.
         host = [each for each in rattler.VirtualPackage.detect() if "__cuda" not in str(each)]
         gateway = rattler.Gateway(cache_dir=cache.downloads / "repodata")
-        platforms = [rattler.Subdir(request.platform), rattler.Subdir("noarch")]
+        platforms = [rattler.Subdir(request.conda_subdir), rattler.Subdir("noarch")]
         return await rattler.solve([_CHANNEL], specs, gateway, platforms, virtual_packages=host)
 
     return _wait(cache, request, solve())

@@ -1,7 +1,7 @@
 """`wheelyard.lock`: the exact versions that answer each request."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -74,12 +74,14 @@ class Lock:
         )
 
 
-def write_lock(root: Path, lock: Lock) -> Path:
-    """Entries for other platforms, written on other machines, stay."""
+def write_lock(root: Path, lock: Lock, own_platforms: Collection[str]) -> Path:
+    """What other machines wrote for their platforms stays, unless it has been solved again."""
     solutions = list(lock.solutions or ())
-    platforms = {each.platform for each in solutions}
+    solved = [(each.platform, set(each.wants)) for each in solutions]
     solutions += [
-        each for each in Lock.load(root).solutions or () if each.platform not in platforms
+        each
+        for each in Lock.load(root).solutions or ()
+        if each.platform not in own_platforms and (each.platform, set(each.wants)) not in solved
     ]
     solutions.sort(key=lambda each: (each.platform, each.source, each.wants))
     draft = root / f"{LOCK_NAME}.part"

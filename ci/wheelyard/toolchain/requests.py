@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from wheelyard.errors import SettingsError
 from wheelyard.plan.builders import IN_IMAGE
 from wheelyard.plan.cells import PYPI, Cell
-from wheelyard.plan.platforms import GLIBC, LINUX, Platform
+from wheelyard.plan.platforms import GLIBC, Platform
 from wheelyard.plan.versions import dotted
 
 _CONDA_SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
@@ -35,6 +35,11 @@ class Request:
     platform: str
     wants: tuple[str, ...]
 
+    @property
+    def conda_subdir(self) -> str:
+        """conda-forge files an old aarch64 runtime with its cross compilers."""
+        return "linux-64" if self.wants == _OLD_RUNTIMES["aarch64"] else self.platform
+
 
 def _conda(platform: Platform, title: str, *wants: str) -> Request:
     return Request(title, "conda", _CONDA_SUBDIRS[platform.machine], wants)
@@ -52,7 +57,7 @@ def python_request(cell: Cell) -> Request:
 
 
 def runtime_request(cell: Cell) -> Request:
-    return _conda(LINUX, "the manylinux C++ runtime", *_OLD_RUNTIMES[cell.platform.machine])
+    return _conda(cell.platform, "the manylinux C++ runtime", *_OLD_RUNTIMES[cell.platform.machine])
 
 
 def compilers_request(cell: Cell) -> Request:
