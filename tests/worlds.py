@@ -92,11 +92,21 @@ def running_pypiserver(folder):
     passwords = HtpasswdFile(folder / "passwords", new=True)
     passwords.set_password("__token__", PASSWORD)
     passwords.save()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "pypiserver", "run", "-i", "127.0.0.1", "-p", str(port)]
     command += ["--disable-fallback", "-a", "update,list,download", "-P", folder / "passwords"]
     command += ["--backend", "simple-dir", folder / "packages"]
+    with serving(command, port):
+        yield f"http://127.0.0.1:{port}"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@contextmanager
+def serving(command, port):
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             for _ in range(300):
@@ -104,7 +114,7 @@ def running_pypiserver(folder):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
+            yield
         finally:
             server.terminate()
 

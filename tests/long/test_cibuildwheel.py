@@ -13,6 +13,7 @@ from wheelyard.toolchain.cxx_runtime import write_link_scripts
 pytestmark = pytest.mark.skipif(
     os.geteuid() or not shutil.which("debootstrap"), reason="needs root and debootstrap"
 )
+NO_HOST_MOUNT = "docker; disable_host_mount: true"
 NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/ssl/certs/ca-certificates.crt")
 
 
@@ -62,6 +63,13 @@ def test_the_kernels_are_built_labelled_and_audited(engine, tmp_path):
     assert "manylinux_2_28_x86_64" in (engine / "images-asked-for").read_text()
     run("wheelyard", "audit", wheel)
     assert "tests passed" in checkout.command("nox", "-s", "test-3.12-cpu").stdout
+
+
+def test_a_plain_cibuildwheel_builds_this_repository(engine, tmp_path):
+    checkout = kernels_checkout(tmp_path)
+    checkout.command("cibuildwheel", env=os.environ | {"CIBW_CONTAINER_ENGINE": NO_HOST_MOUNT})
+    (wheel,) = checkout.root.glob("wheelhouse/*")
+    assert "wheelyard_kernels/_cpu.abi3.so" in members(wheel)
 
 
 def test_pythons_share_objects_in_the_container(engine, project, tmp_path):

@@ -4,10 +4,7 @@ import json
 import os
 import re
 import shutil
-import socket
-import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,7 +13,7 @@ import yaml
 
 from projects import REPOSITORY, conda_programs, run
 from wheelyard.toolchain.cache import CACHE_TAG, Cache
-from worlds import CPU, CUDA
+from worlds import CPU, CUDA, free_port, serving
 
 WORKFLOW = yaml.safe_load((REPOSITORY / ".github/workflows/release.yml").read_text())
 
@@ -140,19 +137,9 @@ def test_a_tag_that_is_not_the_versions_starts_nothing(world):
 
 @contextmanager
 def running_redis(folder):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [conda_programs("redis-server") / "redis-server", "--bind", "127.0.0.1"]
-    with subprocess.Popen([*command, "--port", str(port)], cwd=folder) as server:
-        try:
-            for _ in range(300):
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            yield f"redis://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+    program, port = conda_programs("redis-server") / "redis-server", free_port()
+    with serving([program, "--bind", "127.0.0.1", "--port", str(port), "--dir", folder], port):
+        yield f"redis://127.0.0.1:{port}"
 
 
 def test_machines_share_objects_through_redis(runner, tmp_path, monkeypatch):
