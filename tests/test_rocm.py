@@ -3,11 +3,12 @@
 PyPI has no ROCm torch. Its CUDA one is made to say that it is one, and gets empty HIP libraries.
 """
 
+import re
 from dataclasses import replace
 
 import pytest
 
-from projects import REQUIRES, kernels_checkout, members, run
+from projects import REQUIRES, job_for, kernels_checkout, members, run, sandbox
 from wheelyard.builders import workspace
 from wheelyard.builders.matrix import build_session
 from wheelyard.plan.versions import Torch
@@ -82,7 +83,8 @@ def rocm_torch(job, monkeypatch):
 
 
 def test_the_kernels_build_for_three_amd_gpus(rocm, rocm_torch, tmp_path):
-    edits = {r"\[tool.pytest.ini_options\]": TARGET.format(rocm), "cpu-levels.*": ""}
+    levels = 'cpu-levels."wheelyard_kernels._cpu" = ["baseline", "avx2"]'
+    edits = {r"\[tool.pytest.ini_options\]": TARGET.format(rocm), "cpu-levels.*": levels}
     checkout = kernels_checkout(tmp_path, edits)
     build_session(checkout.plan(), "3.12-rocm6.1")
     (wheel,) = checkout.root.glob("dist/*")
@@ -91,3 +93,22 @@ def test_the_kernels_build_for_three_amd_gpus(rocm, rocm_torch, tmp_path):
     report = run("wheelyard", "audit", "--json", wheel).stdout
     assert all(f'"{arch}"' in report for arch in ("gfx90a", "gfx942", "gfx1100"))
     assert checkout.git("status", "--porcelain") == ""  # hipify worked on a copy
+    (log,) = checkout.root.glob(".nox/wheelyard/logs/*")
+    assert re.findall(r"rms_norm.hip: (\w+)", log.read_text()) == ["compiled", "cached"]
+
+
+def test_a_header_that_only_one_gpus_pass_reads_is_part_of_the_cache(rocm, project):
+    project.configure("cpu", torch=False).without_torch()
+    table = f'[tool.wheelyard.targets."rocm6.1"]\ntorch = []\ntoolkit = "{rocm}"\n'
+    project.write({"pyproject.toml": (project.root / "pyproject.toml").read_text() + table})
+    plan = project.plan()
+    source = '#ifdef __gfx942__\n#include "a.h"\n#endif\n'
+
+    def outcome(header):
+        with sandbox(
+            job_for(plan, *plan.select("3.12-rocm6.1")), {"k.hip": source, "a.h": header}
+        ) as box:
+            archs = ("--offload-arch=gfx90a", "--offload-arch=gfx942")
+            return box.compile("hipcc", *archs, "-c", "k.hip", "-o", "k.o").outcome
+
+    assert [*map(outcome, ("", "", "int a;"))] == ["compiled", "hit", "compiled"]

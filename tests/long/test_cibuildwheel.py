@@ -13,7 +13,8 @@ from wheelyard.toolchain.cxx_runtime import write_link_scripts
 pytestmark = pytest.mark.skipif(
     os.geteuid() or not shutil.which("debootstrap"), reason="needs root and debootstrap"
 )
-NO_HOST_MOUNT = "docker; disable_host_mount: true"
+# cibuildwheel's own audit would download virtualenv from GitHub.
+CONTAINED = {"CIBW_CONTAINER_ENGINE": "docker; disable_host_mount: true", "CIBW_AUDIT_COMMAND": ""}
 NETWORK_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/ssl/certs/ca-certificates.crt")
 
 
@@ -41,6 +42,10 @@ def engine(job, tmp_path_factory):
         abi = f"python_abi 3.{minor}.* *_cp3{minor}"
         prefix = conda_programs(f"python 3.{minor}.*", abi, "python-build", "pip").parent
         (image / f"opt/python/cp3{minor}-cp3{minor}").symlink_to(prefix)
+    run(sys.executable, "-m", "pip", "install", f"--target={image}/opt/auditwheel", "auditwheel")
+    auditwheel = "PYTHONPATH=/opt/auditwheel /opt/python/cp312-cp312/bin/python -m auditwheel"
+    script(image / "usr/local/bin/auditwheel", f'{auditwheel} "$@"')
+    (image / "usr/local/bin/patchelf").symlink_to(compilers.tool("patchelf"))
     shared = ["/dev", "/proc", str(compilers.prefix.parent)]
     env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/root"}
     config = {"volumes": [[each, each] for each in shared], "env": env}
@@ -67,7 +72,7 @@ def test_the_kernels_are_built_labelled_and_audited(engine, tmp_path):
 
 def test_a_plain_cibuildwheel_builds_this_repository(engine, tmp_path):
     checkout = kernels_checkout(tmp_path)
-    checkout.command("cibuildwheel", env=os.environ | {"CIBW_CONTAINER_ENGINE": NO_HOST_MOUNT})
+    checkout.command("cibuildwheel", env=os.environ | CONTAINED)
     (wheel,) = checkout.root.glob("wheelhouse/*")
     assert "wheelyard_kernels/_cpu.abi3.so" in members(wheel)
 

@@ -157,6 +157,7 @@ def _launcher_config(
         tools |= {stage: stage_program(compilers.toolkit, stage) for stage in STAGES}
         link_after += [f"-L{path}/cuda/lib64", f"-L{path}/cuda/lib64/stubs"]
     if compilers.rocm:
+        roots |= {"rocm": path / "rocm", "toolkit": compilers.rocm}
         tools["hipcc"] = compilers.rocm / "bin/hipcc"
     return LauncherConfig(
         work=str(path),
@@ -170,7 +171,7 @@ def _launcher_config(
         baseline_flag=cpu_levels(job.cell.platform.machine)[BASELINE].flags[0],
         cpu_flags=job.level.flags if job.level else [],
         cpu_modules=[name.rpartition(".")[2] for name in job.level_modules],
-        hip_flags=_hip_flags(compilers, source) if compilers.rocm else [],
+        hip_flags=_hip_flags(compilers) if compilers.rocm else [],
         objects=str(job.cache.objects),
         objects_limit=job.cache.objects_limit,
         locks=str(job.cache.locks),
@@ -181,12 +182,12 @@ def _launcher_config(
     )
 
 
-def _hip_flags(compilers: Compilers, source: Path) -> list[str]:
+def _hip_flags(compilers: Compilers) -> list[str]:
     """hipcc's clang would take this machine's C and C++ headers, rather than the linker's."""
     gcc = compilers.tool("gcc")
     library, sysroot = (
         process.read([gcc, flag], "ask gcc").strip()
         for flag in ("-print-libgcc-file-name", "-print-sysroot")
     )
-    flags = [f"--gcc-install-dir={Path(library).parent}", f"-ffile-prefix-map={source}=/build/src"]
+    flags = [f"--gcc-install-dir={Path(library).parent}"]
     return flags + [f"--sysroot={sysroot}"] * bool(sysroot)

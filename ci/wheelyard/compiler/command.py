@@ -22,6 +22,7 @@ _THREADS = ("-t", "--threads")
 HOST_COMPILER = ("-ccbin", "--compiler-bindir")
 INCLUDE_DIR = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
 ARCH = (*("-gencode", "--generate-code", "-arch", "--gpu-architecture", "-code", "--gpu-code"),)
+HIP_ARCH = ("--offload-arch", "--amdgpu-target")
 _OPTIONS_FILE = ("-optf", "--options-file")
 _TAKES_VALUE = {
     *_OUTPUT,
@@ -31,6 +32,7 @@ _TAKES_VALUE = {
     *HOST_COMPILER,
     *INCLUDE_DIR,
     *ARCH,
+    *HIP_ARCH,
     *_OPTIONS_FILE,
     *("-D", "-U", "-x", "-L", "-include", "-imacros", "--pre-include", "--compiler-options"),
     *("-Xcompiler", "-Xlinker", "-Xassembler", "-Xpreprocessor", "-Xptxas", "-Xcudafe", "-Xfatbin"),

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from filelock import FileLock
 from wheelyard import process
 from wheelyard.compiler import keys, stages
 from wheelyard.compiler.budget import job_slots
-from wheelyard.compiler.command import ARCH, COMPILE, HOST_COMPILER, Compile
+from wheelyard.compiler.command import ARCH, COMPILE, HIP_ARCH, HOST_COMPILER, Compile
 from wheelyard.compiler.config import NESTED, LauncherConfig, absolute
 from wheelyard.compiler.depfile import read_depfile
 from wheelyard.compiler.narrowing import BINDING, OVERLAYS, Unit
@@ -56,6 +57,8 @@ class Compilation:
     def _uncacheable(self) -> str | None:
         if other := self.command.values(HOST_COMPILER):
             return f"it uses the host compiler {other[-1]}"
+        if self.command.tool == "hipcc" and not self.command.values(HIP_ARCH):
+            return "it takes its architectures from this machine"
         return self.command.uncacheable_flag
 
     @property
@@ -76,7 +79,8 @@ class Compilation:
     def _compile_narrowest(self, threads: int) -> Result:
         if self._is_binding:
             return self._compile(threads, "binds to Python")
-        full = self._preprocess() if "torch" in self.config.roots else None
+        can_narrow = "torch" in self.config.roots and self.command.tool != "hipcc"
+        full = self._preprocess() if can_narrow else None
         unit = Unit(full, self.config.is_provided) if full else None
         if not unit or not unit.can_shrink:
             return self._compile(threads, "")
@@ -119,18 +123,31 @@ class Compilation:
                 words += ["--keep", f"--keep-dir={self.scratch}"]
             if not self.config.real_paths:
                 env[stages.MODULE_ID] = stages.module_id(self.command.source, digest)
+        if self.command.tool == "hipcc":
+            words += [f"-cuid={digest[:16]}"]  # which would be made from this build's paths
         finished = process.attempt(words, env=env)
         if finished.status:
             killed = f"{self.command.tool} was killed\n" if finished.status < 0 else ""
             return Result("failed", Built([], finished.output + killed), note)
-        inputs = list(dict.fromkeys(map(absolute, read_depfile(depfile))))
+        read = [*read_depfile(depfile), *self._hip_inputs(env)]
+        inputs = list(dict.fromkeys(map(absolute, read)))
         return Result("compiled", Built(inputs, finished.output), note)
+
+    def _hip_inputs(self, env: dict[str, str]) -> Iterator[str]:
+        """hipcc lists only what the host pass read, so each GPU's pass is asked for its own."""
+        depfile = self.scratch / "device.d"
+        words = self._start() + self.command.words(without=(*COMPILE, *HIP_ARCH))
+        words += ["--offload-device-only", "-M", "-MF", str(depfile), self.command.source]
+        archs = self.command.values(HIP_ARCH) if self.command.tool == "hipcc" else []
+        for arch in (each for value in archs for each in value.split(",")):
+            process.run([*words, f"--offload-arch={arch}"], "list a kernel's headers", env=env)
+            yield from read_depfile(depfile)
 
     def _start(self, *first: str) -> list[str]:
         words = [self.config.tools[self.command.tool], *first]
         if self.command.tool == "nvcc" and not self.command.values(HOST_COMPILER):
             words += ["-ccbin", self.config.tools["g++"]]
-        return words
+        return words + self.config.hip_flags * (self.command.tool == "hipcc")
 
     def _path_flags(self) -> list[str]:
         if self.config.real_paths:

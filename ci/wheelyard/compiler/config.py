@@ -11,7 +11,7 @@ from typing import Literal, Self
 # Set while a compiler that holds a job slot may call another.
 NESTED = "WHEELYARD_NESTED"
 # Headers under these roots come with the cell's toolchain, Python or torch.
-_PROVIDED = ("cuda", "toolkit", "toolchain", "python", "torch", "narrowed")
+_PROVIDED = ("cuda", "rocm", "toolkit", "toolchain", "python", "torch", "narrowed")
 # Build folders with a random name, or one that has the Python's: temp.linux-x86_64-cpython-312.
 _OUTPUT_FOLDER = re.compile(r"tmp\w{8}.*|\.mesonpy-.*|.*(cpython-|\bcp|-)3\.?\d+t?\b.*")
 

@@ -33,8 +33,7 @@ def main(work: str, tool: str, *arguments: str) -> int:
         process.become([config.tools[tool], *stages.stable_arguments(config, list(arguments))])
     flags = _flags(config, tool, list(arguments))
     is_probe = "CMakeFiles" in Path.cwd().parts  # where CMake tries compilers and flags out
-    # hipcc's list of dependencies lacks what only the GPU pass includes, so it is never cached.
-    is_cacheable = NESTED not in os.environ and not is_probe and tool != "hipcc"
+    is_cacheable = NESTED not in os.environ and not is_probe
     if is_cacheable and (command := parse_compile(tool, flags)):
         return _compile(config, command)
     return _pass_on(config, tool, flags)
