@@ -5,12 +5,8 @@ import shutil
 
 import pytest
 
-from projects import REPOSITORY, run
+from projects import REPOSITORY, conda_programs, run
 from wheelyard.plan.cpu import cpu_levels
-from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.conda import conda_prefix
-from wheelyard.toolchain.lockfile import Lock
-from wheelyard.toolchain.requests import Request
 from wheelyard.variants.loader import Machine, cpu_objection
 
 NATIVE, SOURCES = REPOSITORY / "tests/native", REPOSITORY / "csrc"
@@ -56,11 +52,6 @@ def test_amx_against_a_model_of_its_instructions(job, tmp_path):
     not shutil.which("qemu-aarch64-static"), reason="needs qemu; .ci/run installs it"
 )
 def test_neon_under_qemu(tmp_path):
-    wants = ("gxx_impl_linux-aarch64 14.*", "sysroot_linux-aarch64 2.28.*")
-    cache = Cache.from_environment()
-    with cache.in_use():
-        prefix = conda_prefix(
-            cache, Lock(None), Request("gcc for aarch64", "conda", "linux-64", wants)
-        )
-        compiler = prefix.path / "bin/aarch64-conda-linux-gnu-g++"
-        check(compiler, tmp_path, *CPU, emulator=["qemu-aarch64-static"])
+    programs = conda_programs("gxx_impl_linux-aarch64 14.*", "sysroot_linux-aarch64 2.28.*")
+    compiler = programs / "aarch64-conda-linux-gnu-g++"
+    check(compiler, tmp_path, *CPU, emulator=["qemu-aarch64-static"])

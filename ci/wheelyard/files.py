@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,11 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, content: bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content)
+
+
+def copy_whole(source: Path, destination: Path) -> None:
+    with replacing(destination) as draft:
+        shutil.copyfile(source, draft)
 
 
 def sha256_of(path: Path) -> str:

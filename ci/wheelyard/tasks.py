@@ -186,11 +186,12 @@ def jobs(_: Context, event: str = "", tag: str = "") -> None:
 @task(help={"name": "As `invoke jobs` prints it", "builder": "local or cibuildwheel"})
 def job(_: Context, name: str, builder: str | None = None) -> None:
     """Build and test one CI job's cells into dist/."""
+    from wheelyard.plan.builders import CIBUILDWHEEL, LOCAL
     from wheelyard.plan.matrix import load_plan
     from wheelyard.release.jobs import run_job
 
     with exit_on_error():
-        if builder not in (None, "", "local", "cibuildwheel"):
+        if builder not in (None, "", LOCAL, CIBUILDWHEEL):
             raise SettingsError(f"{builder!r} is no builder.", "Choose local or cibuildwheel.")
         run_job(load_plan(_root(), builder=builder), name)
 

@@ -1,7 +1,6 @@
 """Builds a list of cells: the order, what they share, and when a wheel may enter `dist/`."""
 
 import itertools
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +24,7 @@ from wheelyard.builders.workspace import Job, Workspace, clean_workspace
 from wheelyard.compiler.budget import machine_budget
 from wheelyard.compiler.config import read_events
 from wheelyard.errors import BuildError, CheckError, SettingsError, ToolchainError, WheelyardError
-from wheelyard.files import replacing
+from wheelyard.files import copy_whole
 from wheelyard.plan.builders import CIBUILDWHEEL
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
@@ -246,8 +245,7 @@ class _Run:
         if outcome.wheel and not outcome.served_by:
             path = out / outcome.wheel.path.name
             if not any(each.wheel and each.wheel.path == path for each in self.outcomes):
-                with replacing(path) as draft:
-                    shutil.copyfile(outcome.wheel.path, draft)
+                copy_whole(outcome.wheel.path, path)
                 outcome.wheel = replace(outcome.wheel, path=path)
             elif self._server(outcome.cell):
                 outcome = self._attempt(outcome.cell)

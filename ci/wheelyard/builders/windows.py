@@ -17,6 +17,7 @@ from wheelyard.builders.workspace import INJECTED
 from wheelyard.compiler.budget import machine_budget
 from wheelyard.errors import SettingsError, ToolchainError
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.cpu import BASELINE
 from wheelyard.plan.environment import expand_env
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain.cache import Cache
@@ -33,7 +34,7 @@ def variables(plan: Plan, cell: Cell, project: Path, folder: Path) -> dict[str, 
     jobs = machine_budget(plan.settings.memory_per_job)
     values = placeholders(cell, jobs, None) | {
         "torch": str(cell.torch or ""),
-        "cpu_level": "baseline",
+        "cpu_level": BASELINE,
     }
     # In a file, since cmd.exe would take the > of a requirement for a redirection.
     wants = folder / "requirements.txt"

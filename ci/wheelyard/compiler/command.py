@@ -1,4 +1,4 @@
-"""Reads a gcc or nvcc command line."""
+"""Reads a gcc, nvcc or hipcc command line."""
 
 import os
 import re

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import Expectations
 from wheelyard.errors import SettingsError
-from wheelyard.files import sha256_of, write_whole
-from wheelyard.index.hosting import FILES, copy_whole, file_url, tag_of
+from wheelyard.files import copy_whole, sha256_of, write_whole
+from wheelyard.index.hosting import FILES, file_url, tag_of
 from wheelyard.index.manifest import EVERY_TARGET, Record, with_records
 from wheelyard.index.probe import Probe
 from wheelyard.index.records import make_record

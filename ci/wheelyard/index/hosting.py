@@ -1,12 +1,8 @@
 """Keeps wheels in a folder that an index links to."""
 
-import shutil
-from pathlib import Path
 from urllib.parse import quote
 
 from packaging.version import Version
-
-from wheelyard.files import replacing
 
 # No label has a hyphen, so no channel can have this name.
 FILES = "wheel-files"
@@ -19,8 +15,3 @@ def tag_of(version: Version) -> str:
 def file_url(base: str, name: str) -> str:
     """Some hosts take a bare `+` for a space."""
     return f"{base.rstrip('/').replace('+', '%2B')}/{quote(name)}"
-
-
-def copy_whole(source: Path, destination: Path) -> None:
-    with replacing(destination) as draft:
-        shutil.copyfile(source, draft)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from wheelyard.audit.findings import counted
 from wheelyard.plan.cells import Cell
 from wheelyard.wheel.artifact import Artifact
 
@@ -37,11 +38,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         imported = imported if self.needs_driver else "imported" if self.packages else "installed"
         if not self.command:
             return f"{imported}; no tests ran"
-        ran = (
-            "the test command"
-            if self.passed is None
-            else f"{self.passed} test" + "s" * (self.passed != 1)
-        )
+        ran = "the test command" if self.passed is None else counted(self.passed, "test")
         text = f"{imported}; {ran} passed {f'on {self.gpu}' if self.gpu else 'without a GPU'}"
         if self.skipped_for_gpu:
             text += f", {self.skipped_for_gpu} skipped for lack of a GPU"

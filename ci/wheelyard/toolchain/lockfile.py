@@ -9,6 +9,7 @@ from typing import Self
 import msgspec
 
 from wheelyard.errors import SettingsError
+from wheelyard.files import write_whole
 from wheelyard.toolchain.requests import Request
 
 LOCK_NAME = "wheelyard.lock"
@@ -84,7 +85,6 @@ def write_lock(root: Path, lock: Lock, own_platforms: Collection[str]) -> Path:
         if each.platform not in own_platforms and (each.platform, set(each.wants)) not in solved
     ]
     solutions.sort(key=lambda each: (each.platform, each.source, each.wants))
-    draft = root / f"{LOCK_NAME}.part"
     document = msgspec.to_builtins(_Document(_FORMAT, solutions))
-    draft.write_text(json.dumps(document, indent=1) + "\n", newline="\n")
-    return draft.replace(root / LOCK_NAME)
+    write_whole(root / LOCK_NAME, f"{json.dumps(document, indent=1)}\n".encode())
+    return root / LOCK_NAME

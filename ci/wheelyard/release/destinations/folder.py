@@ -8,8 +8,8 @@ from urllib.parse import quote
 from packaging.version import Version
 
 from wheelyard.errors import PublishError, SettingsError
-from wheelyard.files import sha256_of
-from wheelyard.index.hosting import FILES, copy_whole
+from wheelyard.files import copy_whole, sha256_of
+from wheelyard.index.hosting import FILES
 from wheelyard.plan.packages import Place
 from wheelyard.release.destinations.base import Destination, Upload
 
