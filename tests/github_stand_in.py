@@ -94,6 +94,9 @@ class GitHub:
                     return 422, {}
                 del self.assets[int(number)]
                 return 204, b""
+            case "DELETE", ["releases", number] if int(number) in self.releases:
+                del self.releases[int(number)]
+                return 204, b""
             case "GET", ["releases", number, "assets"]:
                 own = [asset for owner, asset, _ in self.assets.values() if owner == int(number)]
                 return self._page(own, parts, query)

@@ -9,7 +9,7 @@ from projects import REPOSITORY, run
 from wheelyard.builders import windows
 from wheelyard.builders.cibuildwheel import selection
 from wheelyard.errors import SettingsError, WheelyardError
-from wheelyard.plan.jobs import plan_jobs
+from wheelyard.plan.jobs import plan_jobs, plan_test_jobs
 from wheelyard.plan.matrix import make_plan
 from wheelyard.plan.platforms import LINUX, Host, Platform
 from wheelyard.plan.settings import load_settings
@@ -101,6 +101,20 @@ def test_the_pythons_of_one_torch_share_a_job(plan_of):
     assert [len(job.cells) for job in jobs] == [2] * 7
     assert len({job.name for job in jobs}) == 7
     assert {job.runner for job in jobs} == {"ubuntu-24.04", "own-arm", "windows-2022"}
+
+
+@pytest.mark.parametrize(("most", "count"), [(256, 25), (20, 15), (7, 5)])
+def test_each_shard_is_in_one_test_job(plan_of, most, count):
+    plan = plan_of(
+        WIDE.replace(
+            "python =",
+            'test-shards = 5\ntest-command = "pytest"\ntest-runners.linux-x86_64 = "gpu"\npython =',
+        )
+    )
+    jobs = plan_test_jobs(plan, most)
+    parts = [(str(cell), shard.number) for job in jobs for cell, shard in job.shards]
+    assert (len(jobs), len(parts), len(set(parts))) == (count, 50, 50)
+    assert {job.runner for job in jobs} == {"gpu", "own-arm"}
 
 
 def test_jobs_are_joined_to_fit_the_limit(plan_of):

@@ -157,8 +157,8 @@ class World:
         return folder / "whl"
 
     def assert_no_dead_link(self):
-        for page in self.pages().glob("*/*/index.html"):
-            for link in read_links(page.read_text()):
+        for page in self.pages().glob("*/**/index.html"):
+            for link in filter(lambda each: each.sha256, read_links(page.read_text())):
                 assert hashlib.sha256(httpx.get(link.url).content).hexdigest() == link.sha256
                 metadata = hashlib.sha256(httpx.get(f"{link.url}.metadata").content).hexdigest()
                 assert link.attributes["data-core-metadata"] == f"sha256={metadata}", unquote(

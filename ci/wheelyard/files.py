@@ -33,3 +33,9 @@ def copy_whole(source: Path, destination: Path) -> None:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_script(path: Path, text: str) -> None:
+    """Never through what is there, which may be a link into a shared toolchain."""
+    write_whole(path, os.fsencode(text))
+    path.chmod(0o755)

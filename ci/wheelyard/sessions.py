@@ -12,6 +12,7 @@ import nox
 from wheelyard.errors import SettingsError, WheelyardError, exit_on_error
 from wheelyard.plan.builders import CIBUILDWHEEL, LOCAL
 from wheelyard.plan.matrix import Plan, load_plan
+from wheelyard.plan.shards import Shard
 
 
 def register() -> None:
@@ -46,16 +47,17 @@ def _with_options(
 
 def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words: list[str]) -> None:
     from wheelyard.builders.matrix import build_session
-    from wheelyard.builders.pure import build_all_pure
+    from wheelyard.builders.portable import build_all_portable
     from wheelyard.release.making import run_merge_session
 
     parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")
     parser.add_argument("--builder", choices=[LOCAL, CIBUILDWHEEL])
     plan, options = _with_options(plan, parser, words)
-    if all(package.is_pure for package in plan.packages):
-        build_all_pure(plan)
-        return
-    build_session(plan, name, plain=options.plain)
+    has_cells = any(package.is_per_cell for package in plan.packages)
+    if has_cells:
+        build_session(plan, name, plain=options.plain)
+    if not name or not has_cells:
+        build_all_portable(plan)
     if plan.merges and not name:
         run_merge_session(plan, if_complete=True)
 
@@ -70,7 +72,9 @@ def _merge(plan: Plan, parser: argparse.ArgumentParser, words: list[str]) -> Non
 def _test(plan: Plan, name: str, parser: argparse.ArgumentParser, words: list[str]) -> None:
     from wheelyard.release.making import run_test_session
 
-    run_test_session(_with_options(plan, parser, words)[0], name)
+    parser.add_argument("--shard", help="run one part of the tests, such as 2/5")
+    plan, options = _with_options(plan, parser, words)
+    run_test_session(plan, name, None if options.shard is None else Shard.parse(options.shard))
 
 
 def _add(

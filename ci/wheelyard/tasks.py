@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 
 _ONLY = "Only these targets, such as cpu,cu121"
 _WHEELS = "A folder of wheels and test reports that other machines made"
+_NIGHTLY = "For the nightly of this date, rather than a release"
+_RELEASE = {
+    "dry-run": "Check, and change nothing",
+    "yes": "Do not ask",
+    "only": _ONLY,
+    "wheels": _WHEELS,
+}
 
 
 def _root() -> Path:
@@ -23,10 +30,16 @@ def _root() -> Path:
     return next((each for each in (here, *here.parents) if (each / "tasks.py").exists()), here)
 
 
-def _plan() -> "Plan":
+def _plan(nightly: str = "", builder: str | None = None) -> "Plan":
+    """`nightly` is the date of one."""
     from wheelyard.plan.matrix import load_plan
 
-    return load_plan(_root())
+    plan = load_plan(_root(), builder=builder)
+    if not nightly:
+        return plan
+    from wheelyard.release.nightly import nightly_plan
+
+    return nightly_plan(plan, nightly)
 
 
 def _path(text: str | None) -> Path | None:
@@ -87,15 +100,7 @@ def status(_: Context, only: str | None = None, wheels: str | None = None) -> No
         show_status(_plan(), only, _path(wheels))
 
 
-@task(
-    help={
-        "dry-run": "Check, and change nothing",
-        "yes": "Do not ask",
-        "only": _ONLY,
-        "wheels": _WHEELS,
-        "testpypi": "A trial: only to TestPyPI, with no tag and no index",
-    }
-)
+@task(help=_RELEASE | {"testpypi": "A trial: only to TestPyPI, with no tag and no index"})
 def release(
     _: Context,
     dry_run: bool = False,
@@ -109,6 +114,31 @@ def release(
 
     with exit_on_error():
         run_release(_plan(), only, _path(wheels), dry_run=dry_run, yes=yes, is_trial=testpypi)
+
+
+@task(help=_RELEASE | {"date": "YYYYMMDD; by default today, in UTC"})
+def nightly(
+    _: Context,
+    date: str | None = None,
+    dry_run: bool = False,
+    yes: bool = False,
+    only: str | None = None,
+    wheels: str | None = None,
+) -> None:
+    """Release this commit as X.Y.Z.devYYYYMMDD, to the nightly channels."""
+    from wheelyard.release.nightly import nightly_plan, run_nightly
+
+    with exit_on_error():
+        run_nightly(nightly_plan(_plan(), date), only, _path(wheels), dry_run=dry_run, yes=yes)
+
+
+@task(help={"wheels": _WHEELS})
+def report(_: Context, wheels: str | None = None) -> None:
+    """Merge the shards' test reports, with the modules that had to be compiled."""
+    from wheelyard.release.results import show_results
+
+    with exit_on_error():
+        show_results(_plan(), _path(wheels))
 
 
 @task(
@@ -173,27 +203,42 @@ def yank(
     help={
         "event": "version-change lists none, unless that should start a release",
         "tag": "The pushed tag, which must be the version's",
+        "tests": "The test jobs, rather than the build jobs",
+        "nightly": _NIGHTLY,
     }
 )
-def jobs(_: Context, event: str = "", tag: str = "") -> None:
+def jobs(
+    _: Context, event: str = "", tag: str = "", tests: bool = False, nightly: str = ""
+) -> None:
     """Print the CI jobs of a release, as JSON."""
     from wheelyard.release.jobs import jobs_as_json
 
     with exit_on_error():
-        print(jobs_as_json(_plan(), for_version_change=event == "version-change", tag=tag))
+        print(
+            jobs_as_json(
+                _plan(nightly), tests=tests, for_version_change=event == "version-change", tag=tag
+            )
+        )
 
 
-@task(help={"name": "As `invoke jobs` prints it", "builder": "local or cibuildwheel"})
-def job(_: Context, name: str, builder: str | None = None) -> None:
-    """Build and test one CI job's cells into dist/."""
+@task(
+    help={
+        "name": "As `invoke jobs` prints it",
+        "builder": "local or cibuildwheel",
+        "nightly": _NIGHTLY,
+    }
+)
+def job(_: Context, name: str, builder: str | None = None, nightly: str = "") -> None:
+    """Do one CI job's builds or tests, into dist/."""
     from wheelyard.plan.builders import CIBUILDWHEEL, LOCAL
-    from wheelyard.plan.matrix import load_plan
     from wheelyard.release.jobs import run_job
 
     with exit_on_error():
         if builder not in (None, "", LOCAL, CIBUILDWHEEL):
             raise SettingsError(f"{builder!r} is no builder.", "Choose local or cibuildwheel.")
-        run_job(load_plan(_root(), builder=builder), name)
+        run_job(_plan(nightly, builder), name)
 
 
-ns = Collection(plan, lock, compare, bump, tag, status, release, index, yank, jobs, job)
+ns = Collection(
+    plan, lock, compare, bump, tag, status, release, nightly, report, index, yank, jobs, job
+)

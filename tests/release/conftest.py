@@ -6,7 +6,7 @@ import pytest
 from github_stand_in import TOKEN, GitHub, running_github
 from projects import Project, run
 from wheelyard import web
-from wheelyard.builders.pure import build_sdist
+from wheelyard.builders.portable import build_sdist
 from wheelyard.builders.source import take_snapshot
 from wheelyard.git import Git
 from wheelyard.toolchain.cache import Cache

@@ -4,9 +4,8 @@ import pytest
 from packaging.version import Version
 
 from wheelyard.errors import WheelyardError
-from wheelyard.release.bump import bump, tag
+from wheelyard.release.bump import bump, next_version, tag
 from wheelyard.release.changelog import dated, section
-from wheelyard.release.versions import next_version
 
 COMPANION = '[tool.wheelyard.packages.helper]\npath = "helper"'
 

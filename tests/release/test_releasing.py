@@ -452,4 +452,4 @@ def test_what_imported_means(project, tmp_path, monkeypatch, files, message):
     assert job_for(plan).python
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     wheel = Artifact.read(make_wheel(tmp_path, files, version="1.0+cpu"))
-    assert message in str(run_tests(plan, plan.cells[0], [wheel], project.root, None))
+    assert message in str(run_tests(plan, plan.cells[0], [wheel], project.root, None)[0])

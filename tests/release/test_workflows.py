@@ -1,21 +1,16 @@
-"""The release workflow's own commands, replayed with each job in its own folder and cache."""
+"""The workflows: linted, and replayed."""
 
-import json
 import os
 import re
 import shutil
 import sys
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import pytest
-import yaml
 
 from projects import REPOSITORY, conda_programs, run
-from wheelyard.toolchain.cache import CACHE_TAG, Cache
+from workflow_runner import Runner
 from worlds import CPU, CUDA, free_port, serving
-
-WORKFLOW = yaml.safe_load((REPOSITORY / ".github/workflows/release.yml").read_text())
 
 
 def test_actionlint_and_zizmor_pass():
@@ -25,91 +20,30 @@ def test_actionlint_and_zizmor_pass():
     run("zizmor", "--offline", "--strict-collection", REPOSITORY / ".github")
 
 
-def expand(text, context):
-    """Names, strings, ==, && and || mean in Python what they do in a workflow."""
-
-    def value(match):
-        code = re.sub(r"\b[a-z]+\.[\w.]+", lambda name: repr(context.get(name[0], "")), match[1])
-        return str(eval(code.replace("&&", "and").replace("||", "or")))
-
-    return re.sub(r"\$\{\{(.+?)\}\}", value, str(text))
-
-
-@dataclass
-class Runner:
-    """Stands in for GitHub's own actions, and uses the wheelyard that is installed here."""
-
-    world: object
-    context: dict
-    started: int = 0
-
-    @property
-    def artifacts(self):
-        return self.world.root.parent / "artifacts"
-
-    def job(self, name, /, **matrix):
-        self.started += 1
-        home = self.world.root.parent / f"machine-{self.started}"
-        (home / "cache").mkdir(parents=True)
-        (home / "cache" / CACHE_TAG).touch()
-        (home / "cache/downloads").symlink_to(Cache.from_environment().downloads)
-        context = self.context | {f"matrix.{key}": value for key, value in matrix.items()}
-        context["runner.temp"] = str(home)
-        env = os.environ | {
-            "BUILDER": "local",
-            "GITHUB_OUTPUT": str(home / "output"),
-            "GIT_CONFIG_GLOBAL": str(home / "gitconfig"),
-            "RUNNER_TEMP": str(home),
-            "WHEELYARD_CACHE": str(home / "cache"),
-            "WHEELYARD_OBJECT_CACHE": "",
-        }
-        del env["GITHUB_TOKEN"]
-        log, source = "", home / "source"
-        for step in WORKFLOW["jobs"][name]["steps"]:
-            given = {key: expand(value, context) for key, value in step.get("with", {}).items()}
-            if "run" in step:
-                own = {key: expand(value, context) for key, value in step.get("env", {}).items()}
-                log += run(
-                    "bash", "-eo", "pipefail", "-c", step["run"], cwd=source, env=env | own
-                ).stdout
-            else:
-                self._action(step["uses"].partition("@")[0], given, source)
-        shutil.rmtree(home / "cache")
-        return log, (home / "output").read_text() if name == "plan" else ""
-
-    def _action(self, name, given, source):
-        if name == "actions/checkout":
-            run("git", "clone", "-q", "-b", "main", self.world.remote.root, source)
-        elif name == "actions/upload-artifact" and (source / given["path"]).exists():
-            shutil.rmtree(self.artifacts / given["name"], ignore_errors=True)
-            shutil.copytree(source / given["path"], self.artifacts / given["name"])
-        elif name == "actions/download-artifact":
-            for each in self.artifacts.glob(given.get("pattern", "*")):
-                folder = source / given["path"] / ("" if "merge-multiple" in given else each.name)
-                shutil.copytree(each, folder, dirs_exist_ok=True)
-
-    def planned(self):
-        return json.loads(self.job("plan")[1].removeprefix("jobs="))
-
-
 @pytest.fixture
 def runner(world):
     world.project.git("push", "-q", "origin", "HEAD:refs/heads/main")
     event = {"github.event_name": "push", "github.ref_type": "tag", "github.ref_name": "v1.0"}
-    return Runner(world, event | {"github.token": os.environ["GITHUB_TOKEN"]})
+    return Runner(world.remote.root, event | {"github.token": os.environ["GITHUB_TOKEN"]})
 
 
 def test_the_release_workflow_ends_with_an_index_that_pip_installs_from(world, runner, tmp_path):
     jobs = runner.planned()
-    assert [job["runner"] for job in jobs] == ["ubuntu-24.04"] * 2
-    for job in jobs:
-        assert ": compiled" in runner.job("build", **job)[0]
+    assert [job["name"] for job in jobs] == ["packages", "cpu", "cu121"]
+    assert {job["runner"] for job in jobs + runner.tests} == {"ubuntu-24.04"}
+    logs = [runner.job("build", **job) for job in jobs]
+    assert [("Building zhelper" in log, ": compiled" in log) for log in logs] == [
+        (True, False),
+        (False, True),
+        (False, True),
+    ]
     assert {CPU, CUDA} <= {path.name for path in runner.artifacts.glob("*/*")}
+    assert runner.job("build", **jobs[2]).startswith("dist/ has the wheels")
+    for job in runner.tests:
+        assert "1 test passed" in runner.job("test", **job)
     assert world.is_untouched()
-    again, _ = runner.job("build", **jobs[1])
-    assert again.startswith("dist/ has the wheels"), again
 
-    assert ": compiled" not in runner.job("publish")[0]
+    assert not re.search(": compiled|Building|installing and testing", runner.job("publish"))
     world.assert_no_dead_link()
     index = f"--index-url={(world.pages() / 'cu121').as_uri()}"
     install = ["install", "--python-version=3.12", "--only-binary=:all:", f"--target={tmp_path}"]
@@ -118,13 +52,48 @@ def test_the_release_workflow_ends_with_an_index_that_pip_installs_from(world, r
     assert (tmp_path / "zhelper.py").exists()
 
 
+def test_the_nightly_workflow_with_shards_as_jobs(world, runner):
+    settings = (
+        (world.root / "pyproject.toml")
+        .read_text()
+        .replace('default-target = "cu121"', "test-shards = 2")
+    )
+    world.project.write({"pyproject.toml": re.sub("targets.cu121.*", "", settings)})
+    world.project.git("commit", "-qam", "shards")
+    world.project.git("push", "-q", "origin", "HEAD:refs/heads/main")
+    runner.workflow = "nightly"
+    runner.context |= {
+        "github.event_name": "workflow_dispatch",
+        "inputs.nightly": True,
+        "inputs.date": "2027-01-02",
+    }
+    for job in runner.planned():
+        runner.job("build", **job)
+    first, second = runner.tests
+    assert (first["name"], second["name"]) == ("test-cpu-1of2", "test-cpu-2of2")
+    runner.job("test", **first)
+    with pytest.raises(AssertionError, match=r"no test report for 3.12-cpu \(shard 2/2\)"):
+        runner.job("publish")
+    assert world.is_untouched()
+    runner.job("test", **second)
+    assert (
+        "1 test passed without a GPU, 1 skipped for lack of a GPU, 1 skipped otherwise"
+        in runner.job("publish")
+    )
+    assert (
+        "tiny-1.0.1.dev20270102+cpu" in (world.pages() / "nightly/cpu/tiny/index.html").read_text()
+    )
+    runner.context |= {"github.event_name": "schedule", "inputs.date": ""}
+    assert runner.planned() == runner.tests == []
+
+
 def test_a_new_version_starts_a_release_only_if_the_settings_ask(world, runner):
     runner.context["github.ref_type"] = "branch"
     assert runner.planned() == []
     settings = (world.root / "pyproject.toml").read_text()
     world.project.write({"pyproject.toml": f"{settings}release-on-version-change = true\n"})
     world.project.commit().git("push", "-q", "origin", "HEAD:refs/heads/main")
-    assert len(runner.planned()) == 2
+    assert len(runner.planned()) == 3
     world.project.git("push", "-q", "origin", "HEAD:refs/tags/v1.0")
     assert runner.planned() == []
 
@@ -143,12 +112,12 @@ def running_redis(folder):
 
 
 def test_machines_share_objects_through_redis(runner, tmp_path, monkeypatch):
-    job = runner.planned()[1]
+    job = runner.planned()[2]
 
     def compiled_on_a_new_machine(event):
         shutil.rmtree(runner.artifacts, ignore_errors=True)
         monkeypatch.setenv("GITHUB_EVENT_NAME", event)
-        return sorted(re.findall(r"(\S+): compiled", runner.job("build", **job)[0]))
+        return sorted(re.findall(r"(\S+): compiled", runner.job("build", **job)))
 
     everything = ["kernel.cu", "module.cpp"]
     with running_redis(tmp_path) as url:

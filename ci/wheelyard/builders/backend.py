@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -25,6 +26,8 @@ from wheelyard.builders.diagnosis import explain
 from wheelyard.builders.source import Snapshot
 from wheelyard.builders.workspace import Job, Workspace, clean_workspace
 from wheelyard.errors import BuildError, SettingsError
+from wheelyard.plan.packages import Package
+from wheelyard.plan.version_files import current_version
 from wheelyard.plan.versions import dotted
 from wheelyard.wheel.archive import unpack_sdist
 from wheelyard.wheel.artifact import Artifact
@@ -33,13 +36,13 @@ Distribution = Literal["sdist", "wheel", "editable"]
 
 
 @dataclass(frozen=True)
-class Sdist:
-    path: Path
+class Sources:
+    """What a wheel is built from."""
+
+    fill: Callable[[Path], Path]
+    """Puts them in a folder, and returns the project in it."""
     version: str
     """Without any label that the project added."""
-
-    def unpack(self, destination: Path) -> Path:
-        return unpack_sdist(self.path, destination)
 
 
 def build_requirements(project: Path) -> list[str]:
@@ -127,10 +130,20 @@ def ready_backend(
         yield Backend(workspace, fill(workspace.source), distribution)
 
 
-def make_sdist(job: Job, snapshot: Snapshot, path: str, folder: Path) -> Sdist:
+def make_sdist(job: Job, snapshot: Snapshot, path: str, folder: Path) -> Path:
     """Of the package in the project's folder `path`."""
     requires = build_requirements(snapshot.project / path)
     with ready_backend(job, "sdist", requires, lambda to: snapshot.copy_to(to, path)) as backend:
         job.announce("making the sdist")
-        built = backend.build(folder)
-    return Sdist(built, Version(str(Artifact.read(built).fields["Version"])).public)
+        return backend.build(folder)
+
+
+def sources_of(job: Job, snapshot: Snapshot, package: Package, folder: Path) -> Sources:
+    """Its sdist, made in `folder`, or the whole checkout for a package that has none."""
+    if not package.settings.sdist:
+        return Sources(
+            lambda to: snapshot.copy_to(to, package.path), str(current_version(job.plan))
+        )
+    sdist = make_sdist(job, snapshot, package.path, folder)
+    version = Version(str(Artifact.read(sdist).fields["Version"]))
+    return Sources(partial(unpack_sdist, sdist), version.public)

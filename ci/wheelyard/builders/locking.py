@@ -21,7 +21,7 @@ from wheelyard.toolchain.python import python_prefix
 def lock_plan(plan: Plan) -> Path:
     cache, console = Cache.from_environment(), make_console()
     requires = [
-        build_requirements(plan.root / each.path) for each in plan.packages if not each.is_pure
+        build_requirements(plan.root / each.path) for each in plan.packages if each.kind != "pure"
     ]
     solved: dict[requests.Request, list[str]] = {}
     with cache.in_use():

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement
 
 from wheelyard.audit.expectations import Expectations
-from wheelyard.builders.backend import Sdist, build_requirements, make_sdist, ready_backend
+from wheelyard.builders.backend import Sources, build_requirements, ready_backend, sources_of
 from wheelyard.builders.cibuildwheel import build_with_cibuildwheel
 from wheelyard.builders.finish import finish_wheel, sealer_of
 from wheelyard.builders.loading import Loaded, load_wheel
@@ -29,7 +29,7 @@ from wheelyard.plan.builders import CIBUILDWHEEL
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.cpu import CpuLevel
-from wheelyard.plan.matrix import DIST, Plan
+from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
 from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.lockfile import Lock
@@ -65,7 +65,7 @@ def build_cells(
         return [
             outcome
             for package in plan.packages
-            if not package.is_pure
+            if package.is_per_cell
             for outcome in build_package(plan, snapshot, package, cells, plain=plain, out=out)
         ]
 
@@ -87,7 +87,7 @@ def build_package(
     with cache.work_folder() as folder, Reporter() as reporter:
         run = _Run(plan, cache, lock, plain, folder, snapshot, package, reporter, python)
         for _, group in itertools.groupby(cells, key=lambda cell: cell.group):
-            run.build_group(list(group), out or plan.root / DIST)
+            run.build_group(list(group), out or plan.dist)
         return run.outcomes
 
 
@@ -103,8 +103,8 @@ class _Run:
     reporter: Reporter
     python: Entry | None
     outcomes: list[Outcome] = field(default_factory=list)
-    sdists: dict[object, Sdist] = field(default_factory=dict)
-    sdist_lock: threading.Lock = field(default_factory=threading.Lock)
+    sources: dict[object, Sources] = field(default_factory=dict)
+    sources_lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def project(self) -> Path:
@@ -190,13 +190,13 @@ class _Run:
 
     def _build(self, job: Job, outcome: Outcome) -> None:
         requires = build_requirements(self.project)
-        sdist = self._sdist(job)
+        sources = self._sources(job)
         with ExitStack() as stack:
             workspaces = []
             built: dict[CpuLevel, Path] = {}
             for each in _passes(job, self.package):
                 backend = stack.enter_context(
-                    ready_backend(each, "wheel", requires, sdist.unpack, sdist.version)
+                    ready_backend(each, "wheel", requires, sources.fill, sources.version)
                 )
                 workspaces.append(backend.workspace)
                 level = f" for {each.level.name}" if each.level else ""
@@ -224,14 +224,14 @@ class _Run:
                 sealer_of(workspace).audit(server.wheel.path)
             outcome.loaded = load_wheel(workspace, server.wheel)
 
-    def _sdist(self, job: Job) -> Sdist:
+    def _sources(self, job: Job) -> Sources:
         """One for each target and torch, because a setup.py may list other sources for each."""
         key = job.cell.group
-        with self.sdist_lock:
-            if key not in self.sdists:
+        with self.sources_lock:
+            if key not in self.sources:
                 folder = self.folder / f"sdist-{job.cell}"
-                self.sdists[key] = make_sdist(job, self.snapshot, self.package.path, folder)
-            return self.sdists[key]
+                self.sources[key] = sources_of(job, self.snapshot, self.package, folder)
+            return self.sources[key]
 
     def _relay_events(self, job: Job, workspaces: Sequence[Workspace], outcome: Outcome) -> None:
         events = [event for each in workspaces for event in read_events(each.path)]

@@ -5,14 +5,18 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.version import Version
 
 from wheelyard.audit.facts.reading import read_host_facts
 from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.git import Git
 from wheelyard.plan.matrix import Plan
+from wheelyard.plan.nightlies import TAG_PREFIX
 from wheelyard.plan.packages import DEFAULT_FOLDER
+from wheelyard.plan.version_files import version_edits
 from wheelyard.toolchain.cache import CACHE_TAG, Cache
 
 _OUTPUT_FOLDERS = {"build", "dist", DEFAULT_FOLDER, ".nox", ".tox", ".eggs"}
@@ -42,7 +46,26 @@ def take_snapshot(plan: Plan, cache: Cache, outputs: Sequence[Path] = ()) -> Ite
         before = committed_tree(plan.root, outputs)
         project = stage(plan.root, folder / "checkout", plan.settings.submodules, outputs)
         is_steady = before == committed_tree(plan.root, outputs)
+        if plan.nightly:
+            _stamp(replace(plan, root=project), plan.nightly)
         yield Snapshot(folder / "checkout", project, before if is_steady else None)
+
+
+def _stamp(copy: Plan, version: Version) -> None:
+    """For builds that ask git, the copy gets the version's tag, and still looks unchanged."""
+    for path, content in version_edits(copy, version).items():
+        real = path.resolve()
+        if not real.is_relative_to(repository_of(copy.root) or copy.root):
+            raise SettingsError(
+                f"{path.name} links to {real}, which a nightly would have to change.",
+                "Make the link relative.",
+            )
+        real.write_bytes(content)
+        Git(real.parent)("update-index", "--assume-unchanged", "--", real.name)
+    git = Git(copy.root, (("user.name", "wheelyard"), ("user.email", "wheelyard@example.invalid")))
+    for other in git("tag", "--list", "--no-column", "--points-at", "HEAD").split():
+        git("tag", "--delete", other)
+    git("tag", "--annotate", "--no-sign", "--message=nightly", f"v{version}")
 
 
 def committed_tree(project: Path, outputs: Sequence[Path]) -> str | None:
@@ -116,6 +139,9 @@ def _stage_repository(top: Path, destination: Path, project: Path, outputs: Sequ
     Git(top)("clone", "--quiet", "--shared", "--no-checkout", "--template=", top, destination)
     if Git(top)("rev-list", "--all", "--max-count=1"):
         Git(destination)("reset", "--quiet")
+    # `git describe` would take a release's version from a nightly's tag.
+    if nightlies := Git(destination)("tag", "--list", "--no-column", f"{TAG_PREFIX}*").split():
+        Git(destination)("tag", "--delete", *nightlies)
     for name in {*Git(top).files(), *_new_files(top, project, outputs)}:
         path = top / name
         if (path / ".git").exists() and not path.is_symlink():

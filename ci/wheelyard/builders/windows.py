@@ -20,6 +20,7 @@ from wheelyard.plan.cells import Cell
 from wheelyard.plan.cpu import BASELINE
 from wheelyard.plan.environment import expand_env
 from wheelyard.plan.matrix import Plan
+from wheelyard.plan.version_files import version_variables
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.environment import Uv
 from wheelyard.toolchain.requests import environment_request
@@ -63,7 +64,12 @@ def variables(plan: Plan, cell: Cell, project: Path, folder: Path) -> dict[str, 
     own = expand_env(cell.options.env, values)
     for name in cell.options.env.keys() - own.keys():
         raise SettingsError(f"env.{name} holds a placeholder that has no value on Windows.")
-    return Uv.for_cell(Cache.from_environment(), cell).index_variables | env | own
+    return (
+        Uv.for_cell(Cache.from_environment(), cell).index_variables
+        | env
+        | own
+        | version_variables(plan)
+    )
 
 
 def collect(plan: Plan, outcome: Outcome, folder: Path, source: str | None) -> None:

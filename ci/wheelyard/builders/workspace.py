@@ -17,6 +17,7 @@ from wheelyard.compiler.stages import STAGES
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.cpu import BASELINE, CpuLevel, cpu_levels
 from wheelyard.plan.matrix import Plan
+from wheelyard.plan.version_files import version_variables
 from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.compilers import BINUTILS, Compilers, get_compilers
 from wheelyard.toolchain.cuda_home import make_cuda_home, make_rocm_home, stage_program
@@ -128,7 +129,7 @@ def make_workspace(
         version=version,
         cpu_level=job.level.name if job.level else BASELINE,
     )
-    return Workspace(job, path, source, environment, variables)
+    return Workspace(job, path, source, environment, variables | version_variables(job.plan))
 
 
 def _launcher_config(

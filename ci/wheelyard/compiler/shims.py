@@ -8,6 +8,7 @@ from pathlib import Path
 from wheelyard.compiler.config import LauncherConfig
 from wheelyard.compiler.narrowing import write_overlays
 from wheelyard.compiler.store import STAND_IN_COMPILER
+from wheelyard.files import write_script
 
 _HOST_COMPILERS = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 
@@ -24,7 +25,7 @@ def prepare_launcher(config: LauncherConfig) -> None:
         (work / folder).mkdir()
     for name, tool in _HOST_COMPILERS.items():
         write_shim(work, work / "bin" / name, tool)
-    _write_script(work / "stand-in-compiler", STAND_IN_COMPILER)
+    write_script(work / "stand-in-compiler", STAND_IN_COMPILER)
     write_overlays(Path(config.roots["narrowed"]))
     config.save()
 
@@ -32,10 +33,4 @@ def prepare_launcher(config: LauncherConfig) -> None:
 def write_shim(work: Path, path: Path, tool: str) -> None:
     # -E and -P keep the cell's PYTHONPATH and the project's files out of wheelyard's Python.
     command = [sys.executable, "-E", "-P", "-m", "wheelyard.compiler.launcher", str(work), tool]
-    _write_script(path, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-
-
-def _write_script(path: Path, text: str) -> None:
-    path.unlink(missing_ok=True)  # it may be a link into the shared toolchain
-    path.write_text(text)
-    path.chmod(0o755)
+    write_script(path, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')

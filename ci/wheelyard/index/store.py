@@ -4,7 +4,7 @@ import random
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +33,16 @@ def _foreign_page(path: Path) -> str:
     return page if is_foreign(page) else ""
 
 
+def _emptied_pages(root: Path, wanted: Set[Path]) -> Iterator[Path]:
+    """Our own pages of channels and projects that have no file left."""
+    for pattern in ("*", "*/*", "*/torch*/*"):
+        for path in sorted({*root.glob(f"{pattern}/index.html")} - wanted):
+            folders = [root / each for each in path.relative_to(root).parents[:-1]]
+            is_of_inner_index = any((each / MANIFEST).exists() for each in folders)
+            if not is_of_inner_index and not _foreign_page(path):
+                yield path
+
+
 @dataclass(frozen=True)
 class Site:
     """Renders an index into a folder."""
@@ -40,8 +50,8 @@ class Site:
     url: str | None
     tables: Compatibility
 
-    def outdated(self, root: Path, change: Change) -> tuple[dict[Path, bytes], list[str]]:
-        """In a safe order: the pages can be made again from the manifest."""
+    def outdated(self, root: Path, change: Change) -> tuple[dict[Path, bytes | None], list[str]]:
+        """In a safe order: the pages can be made again from the manifest. None removes one."""
         records, notes = with_adopted(root, read_manifest(root))
         records = change(records)
         files = {MANIFEST: encode_manifest(records)}
@@ -59,11 +69,14 @@ class Site:
             for path, new in paths.items()
             if not path.exists() or path.read_bytes() != new
         }
-        return stale, notes
+        return stale | dict.fromkeys(_emptied_pages(root, paths.keys())), notes
 
     def write(self, root: Path, change: Change) -> list[str]:
         files, notes = self.outdated(root, change)
         for path, content in files.items():
+            if content is None:
+                path.unlink()
+                continue
             if path.suffix == ".html" and _foreign_page(path):
                 kept = shutil.copyfile(path, path.with_name("index.before-wheelyard.html"))
                 notes.append(f"The old page is kept as {kept.relative_to(root)}.")

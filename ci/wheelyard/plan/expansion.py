@@ -103,7 +103,7 @@ def _options(*layers: Options) -> Options:
                     merged[name] = value
     options = Options(**merged)
     check_env(options.env)
-    for name in options.runners:
+    for name in (*options.runners, *options.test_runners):
         Platform.parse(name)
     for requirement in (*options.build_requires, *options.test_requires):
         try:

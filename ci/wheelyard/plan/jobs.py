@@ -1,13 +1,16 @@
 """Shares the cells among CI machines."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
-from wheelyard.plan.platforms import RUNNERS, Platform
+from wheelyard.plan.platforms import LINUX, RUNNERS, Platform
+from wheelyard.plan.shards import Shard, planned_shards
 
 MOST_JOBS = 256
+ONCE = "packages"
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,15 @@ class CiJob:
     name: str
     runner: str
     cells: tuple[Cell, ...]
+    """None at all for the job that builds the packages which are built once."""
+
+
+@dataclass(frozen=True)
+class CiTestJob:
+    name: str
+    runner: str
+    after: CiJob
+    shards: tuple[tuple[Cell, Shard], ...]
 
 
 def plan_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiJob]:
@@ -25,15 +37,41 @@ def plan_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiJob]:
             merged = next((cells for cells in plan.merges if cell in cells), [cell])
             groups[min(each.group for each in merged)].append(cell)
     jobs = [CiJob(name, _runner(cells[0]), tuple(cells)) for name, cells in groups.items()]
-    while len(jobs) > most and (pair := _smallest_pair(jobs)):
+    once = [each for each in plan.packages if not each.is_per_cell]
+    tooled = [plan.toolchain_cell(each) for each in once if each.kind == "toolchain"]
+    first_jobs = [CiJob(ONCE, _runner(tooled[0]) if tooled else RUNNERS[str(LINUX)], ())] * bool(
+        once
+    )
+    while len(jobs) > most - len(first_jobs) and (pair := _smallest_pair(jobs)):
         first, second = pair
         jobs.remove(second)
         jobs[jobs.index(first)] = CiJob(first.name, first.runner, first.cells + second.cells)
+    return first_jobs + jobs
+
+
+def plan_test_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiTestJob]:
+    """One for each shard of each build job, or for several shards if that makes too many."""
+    builds = plan_jobs(plan, most)
+    for together in range(1, MOST_JOBS + 1):
+        if len(jobs := [each for job in builds for each in _test_jobs(job, together)]) <= most:
+            break
     return jobs
 
 
-def _runner(cell: Cell) -> str:
-    chosen = {Platform.parse(name): label for name, label in cell.options.runners.items()}
+def _test_jobs(build: CiJob, together: int) -> Iterator[CiTestJob]:
+    parts: dict[int, list[tuple[Cell, Shard]]] = defaultdict(list)
+    for cell in build.cells:
+        for shard in () if cell.platform.is_windows else planned_shards(cell):
+            parts[(shard.number - 1) // together + 1].append((cell, shard))
+    for number, shards in parts.items():
+        name = f"test-{build.name}" + f"-{number}of{len(parts)}" * (len(parts) > 1)
+        cell = build.cells[0]
+        yield CiTestJob(name, _runner(cell, cell.options.test_runners), build, tuple(shards))
+
+
+def _runner(cell: Cell, preferred: Mapping[str, str] | None = None) -> str:
+    named = [*cell.options.runners.items(), *(preferred or {}).items()]
+    chosen = {Platform.parse(name): label for name, label in named}
     return chosen.get(cell.platform, RUNNERS[str(cell.platform)])
 
 

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from wheelyard.errors import SettingsError, nearest
 from wheelyard.plan import compatibility
 from wheelyard.plan.cells import Cell
@@ -17,7 +19,7 @@ from wheelyard.plan.settings import load_settings, words
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python
 
-DIST = Path("dist")
+NIGHTLY = "nightly"
 STATE_FOLDER = Path(".nox/wheelyard")
 LOGS = STATE_FOLDER / "logs"
 
@@ -32,6 +34,38 @@ class Plan:
     packages: tuple[Package, ...]
     merges: tuple[frozenset[Cell], ...]
     """Of each set, the cells of one Python make one wheel."""
+    nightly: Version | None = None
+    """The version that builds get in the place of the checkout's own."""
+
+    @property
+    def dist(self) -> Path:
+        """A nightly's files lie apart, or a release of the same commit would find them stray."""
+        return self.root / "dist" / (f"{NIGHTLY}/{self.nightly}" if self.nightly else "")
+
+    def toolchain_cell(self, package: Package) -> Cell:
+        """The cell whose compilers build a package of the kind "toolchain"."""
+        named = package.settings.target or self.settings.default_target
+        usable = [
+            cell
+            for cell in self.cells
+            if not cell.platform.is_windows and cell.target.kind != "musa"
+        ]
+        known = sorted({str(cell.target) for cell in usable})
+        wanted = str(Target.parse(named)) if named else known[0] if len(known) == 1 else None
+        if wanted not in known:
+            raise SettingsError(
+                f"packages.{package}.target must name the target whose toolchain builds it.",
+                nearest(wanted or "", known),
+            )
+        own = [cell for cell in usable if str(cell.target) == wanted]
+        return max(
+            own,
+            key=lambda cell: (
+                cell.platform == self.cells[0].host.platform,
+                cell.torch or (),
+                cell.python,
+            ),
+        )
 
     @property
     def default_target(self) -> Target | None:
@@ -108,6 +142,9 @@ def make_plan(
         plan_packages(settings, places),
         plan_merges(settings.merge, cells),
     )
+    for package in plan.packages:
+        if package.kind == "toolchain":
+            plan.toolchain_cell(package)
     inheriting = [target for target, table in targets.items() if table.python is None]
     for python in pythons_of(settings.python):
         if inheriting and all(cell.python != python for cell in cells):

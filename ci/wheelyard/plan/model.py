@@ -70,6 +70,10 @@ class Options(Table, frozen=True, kw_only=True):
     test_requires: list[str] = []
     test_sources: list[str] = []
     test_needs_gpu: bool | None = None
+    test_shards: Annotated[int, Meta(ge=1, le=256)] | None = None
+    test_runners: dict[str, str] = {}
+    test_compilers: bool | None = None
+    fail_on_jit_miss: bool | None = None
 
 
 class TargetSettings(Options, frozen=True, kw_only=True):
@@ -83,9 +87,12 @@ class TargetSettings(Options, frozen=True, kw_only=True):
 
 class PackageSettings(Table, frozen=True, kw_only=True):
     path: str
-    kind: Literal["pure", "cells"] = "pure"
+    kind: Literal["pure", "toolchain", "cells"] = "pure"
+    target: str | None = None
+    sdist: bool = True
     publish: list[str] | None = None
     version_file: str | None = None
+    version_env: str | None = None
 
 
 class DestinationSettings(Table, frozen=True, kw_only=True):
@@ -120,8 +127,11 @@ class Settings(Options, frozen=True, kw_only=True):
     memory_per_job: Annotated[float, Meta(gt=0)] = 3.0
     compatibility: Compatibility = Compatibility()
     kind: Literal["pure", "cells"] = "cells"
+    sdist: bool = True
     publish: list[str] | None = None
     version_file: str | None = None
+    version_env: str | None = None
+    keep_nightlies: Annotated[int, Meta(ge=1)] | None = None
     changelog: str | None = None
     release_on_version_change: bool = False
     remote: str | None = None

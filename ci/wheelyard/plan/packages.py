@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from packaging.utils import canonicalize_name
 
 from wheelyard.errors import SettingsError, nearest
+from wheelyard.plan.environment import check_env
 from wheelyard.plan.model import DestinationSettings, PackageSettings, Settings
 
 DEFAULT_FOLDER = "releases"
@@ -43,9 +44,14 @@ class Package:
     name: str | None
     """Normalized; None for the main package, whose name only its build may know."""
     path: str
-    is_pure: bool
+    kind: str
     places: tuple[str, ...]
-    version_file: str | None
+    settings: PackageSettings
+
+    @property
+    def is_per_cell(self) -> bool:
+        """Otherwise it is built once, into a wheel for every Python and platform."""
+        return self.kind == "cells"
 
     def __str__(self) -> str:
         return self.name or "the main package"
@@ -94,7 +100,12 @@ def plan_packages(settings: Settings, places: tuple[Place, ...]) -> tuple[Packag
     """The main package comes first."""
     known = [place.name for place in places]
     main = PackageSettings(
-        path=".", kind=settings.kind, publish=settings.publish, version_file=settings.version_file
+        path=".",
+        kind=settings.kind,
+        sdist=settings.sdist,
+        publish=settings.publish,
+        version_file=settings.version_file,
+        version_env=settings.version_env,
     )
     packages = []
     for name, table in (("", main), *settings.packages.items()):
@@ -106,7 +117,11 @@ def plan_packages(settings: Settings, places: tuple[Place, ...]) -> tuple[Packag
                 )
         if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
             raise SettingsError(f"packages.{name}.path must be a folder within the project.")
+        if table.target and table.kind != "toolchain":
+            raise SettingsError(f'packages.{name}.target is only for kind = "toolchain".')
+        if table.version_env is not None:
+            check_env({table.version_env: ""})
         chosen = tuple(dict.fromkeys(known if table.publish is None else table.publish))
         project = canonicalize_name(name) if name else None
-        packages.append(Package(project, path, table.kind == "pure", chosen, table.version_file))
+        packages.append(Package(project, path, table.kind, chosen, table))
     return tuple(packages)

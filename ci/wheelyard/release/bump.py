@@ -1,23 +1,24 @@
 """`invoke bump` and `invoke tag`."""
 
-import re
 from datetime import UTC, datetime
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelyard.builders.source import repository_of
 from wheelyard.errors import CheckError, SettingsError, nearest
-from wheelyard.git import Git
 from wheelyard.index.hosting import tag_of
 from wheelyard.plan.matrix import Plan
-from wheelyard.plan.settings import read_toml
+from wheelyard.plan.version_files import (
+    current_version,
+    parse_version,
+    version_edits,
+    version_sites,
+)
 from wheelyard.release.changelog import dated, find_changelog
 from wheelyard.release.repository import Repository
-from wheelyard.release.versions import PARTS, next_version, parse_version, version_sites
 
-_REQUIREMENT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
-_PIN = re.compile(rb"(?P<start>(?P<name>[\w.-]+)(?:\[[\w, -]*\])? *== *)(?P<version>[\w.!]+)")
+PARTS = ("major", "minor", "patch", "rc", "post")
 
 
 def bump(plan: Plan, wanted: str) -> None:
@@ -27,7 +28,7 @@ def bump(plan: Plan, wanted: str) -> None:
     if not sites:
         raise SettingsError("No file has the project's version.", "Name the file in version-file.")
     if wanted in PARTS:
-        version = next_version(repository.version(), wanted)
+        version = next_version(current_version(plan), wanted)
     elif not wanted.lstrip("v")[:1].isdigit():
         raise SettingsError(
             f"{wanted!r} is neither a version nor a part of one.", nearest(wanted, PARTS)
@@ -37,11 +38,24 @@ def bump(plan: Plan, wanted: str) -> None:
     current = [site.version for site in sites]
     if version < max(current) or version == min(current):
         raise CheckError(f"{version} is not later than the current version, {max(current)}.")
-    if repository.tagged_commit(version):
+    if repository.tagged_commit(tag_of(version)):
         raise CheckError(f"{tag_of(version)} is already a tag.", "Choose a later version.")
     repository.require_forwards(version)
-    edits = {site.path: site.rewritten(version) for site in sites}
-    _update_pins(plan, edits, set(current), version)
+    # A submodule's files cannot be part of this commit. Its pins are left to it.
+    top = repository_of(plan.root)
+    for site in sites:
+        if repository_of(site.path.parent) != top:
+            raise SettingsError(
+                f"{site.path.relative_to(plan.root)} is in a submodule, which a bump cannot "
+                "change.",
+                "Have that package's build read its version from a variable, and name it in "
+                "version-env.",
+            )
+    edits = {
+        path: content
+        for path, content in version_edits(plan, version).items()
+        if repository_of(path.parent) == top
+    }
     changelog = find_changelog(plan)
     if changelog and (text := dated(changelog.read_bytes(), version, datetime.now(UTC).date())):
         edits[changelog] = text
@@ -53,27 +67,25 @@ def bump(plan: Plan, wanted: str) -> None:
     )
 
 
-def _update_pins(plan: Plan, edits: dict[Path, bytes], old: set[Version], new: Version) -> None:
-    """Where one package requires exactly the old version of another."""
-    main = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name")
-    names = {
-        canonicalize_name(str(each))
-        for each in (main, *(each.name for each in plan.packages))
-        if each
-    }
-
-    def update(pin: re.Match[bytes]) -> bytes:
-        is_ours = canonicalize_name(pin["name"].decode()) in names and pin[
-            "version"
-        ].decode() in map(str, old)
-        return pin["start"] + str(new).encode() if is_ours else pin[0]
-
-    for package in plan.packages:
-        for name in Git(plan.root / package.path).files("--", *_REQUIREMENT_FILES):
-            path = plan.root / package.path / name
-            content = edits.get(path) or path.read_bytes()
-            if (updated := _PIN.sub(update, content)) != content:
-                edits[path] = updated
+def next_version(current: Version, part: str) -> Version:
+    """From a release candidate, a part that it has already raised gives its final release."""
+    release, epoch = (*current.release, 0, 0)[:3], f"{current.epoch}!"
+    is_early = current.is_prerelease and current.post is None
+    if part == "post":
+        if is_early:
+            raise SettingsError(f"{current} is not a final release, so it has no post-release.")
+        return Version(f"{current.base_version}.post{(current.post or 0) + 1}")
+    if part == "rc":
+        number = (
+            current.pre[1] + (current.dev is None) if current.pre and current.pre[0] == "rc" else 1
+        )
+        return Version(
+            f"{current.base_version if is_early else next_version(current, 'patch')}rc{number}"
+        )
+    index = PARTS.index(part)
+    step = 0 if is_early and not any(release[index + 1 :]) else 1
+    raised = (*release[:index], release[index] + step, 0, 0)[:3]
+    return Version(epoch + ".".join(map(str, raised)))
 
 
 def _commit(repository: Repository, edits: dict[Path, bytes], version: Version) -> None:
@@ -94,7 +106,7 @@ def _commit(repository: Repository, edits: dict[Path, bytes], version: Version) 
 def tag(plan: Plan) -> None:
     repository = Repository(plan)
     repository.require_clean()
-    version, commit = repository.version(), repository.git("rev-parse", "HEAD")
+    version, commit = current_version(plan), repository.git("rev-parse", "HEAD")
     repository.require_forwards(version)
-    repository.tag(version, commit)
+    repository.tag(tag_of(version), commit)
     print(f"{tag_of(version)} is on {commit[:10]}. It has not been pushed.")

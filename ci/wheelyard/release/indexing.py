@@ -14,10 +14,10 @@ from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import plan_packages, plan_places
 from wheelyard.plan.settings import load_settings, parse_settings, read_toml
+from wheelyard.plan.version_files import parse_version
 from wheelyard.release.outlets import open_index
 from wheelyard.release.stock import package_of
 from wheelyard.release.summary import records_of
-from wheelyard.release.versions import parse_version
 
 
 def index_folder(
@@ -42,7 +42,7 @@ def index_folder(
             kind + version.lower().removeprefix(kind) for kind, version in picked.items() if version
         ],
         default_target=default_target or settings.default_target,
-        pure_packages=[each.name for each in packages if each.name and each.is_pure],
+        pure_packages=[each.name for each in packages if each.name and not each.is_per_cell],
         verify=verify,
     )
     index_wheels(FolderIndex(out, Site(settings.index.url, settings.compatibility)), request)

@@ -1,45 +1,89 @@
 """`invoke jobs` and `invoke job`: a release's builds and tests, spread over machines."""
 
 import json
-from dataclasses import replace
+from collections.abc import Sequence
+from pathlib import Path
 
-from wheelyard.errors import SettingsError, nearest
+from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.index.hosting import tag_of
-from wheelyard.plan.jobs import plan_jobs
+from wheelyard.plan.compatibility import listed
+from wheelyard.plan.jobs import CiJob, CiTestJob, plan_jobs, plan_test_jobs
 from wheelyard.plan.matrix import Plan
-from wheelyard.release.completing import complete
+from wheelyard.plan.version_files import current_version
+from wheelyard.release.completing import build_slots, snapshot_of
+from wheelyard.release.nightly import is_due
 from wheelyard.release.repository import Repository
 from wheelyard.release.state import Release
+from wheelyard.release.stock import Stock
+from wheelyard.testing.report import Results, hashes_of, read_reports
+from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache
 
 
-def jobs_as_json(plan: Plan, *, for_version_change: bool, tag: str = "") -> str:
+def jobs_as_json(plan: Plan, *, tests: bool, for_version_change: bool, tag: str = "") -> str:
     """A change of the version starts a release only if the settings ask, and it is not yet out."""
-    if tag and tag != tag_of(version := Repository(plan).version()):
+    if tag and tag != tag_of(version := current_version(plan)):
         raise SettingsError(
-            f"The tag is {tag}, but the version is {version}.",
-            "Make tags with `invoke tag`.",
+            f"The tag is {tag}, but the version is {version}.", "Make tags with `invoke tag`."
         )
-    if for_version_change:
-        repository = Repository(plan)
-        if not plan.settings.release_on_version_change or repository.tagged_commit(
-            repository.version()
-        ):
-            return "[]"
-    return json.dumps([{"name": job.name, "runner": job.runner} for job in plan_jobs(plan)])
+    if for_version_change and (
+        not plan.settings.release_on_version_change
+        or Repository(plan).tagged_commit(tag_of(current_version(plan)))
+    ):
+        return "[]"
+    if plan.nightly and not is_due(plan, plan.cells):
+        return "[]"
+    jobs: Sequence[CiJob | CiTestJob] = plan_test_jobs(plan) if tests else plan_jobs(plan)
+    return json.dumps(
+        [
+            {"name": job.name, "runner": job.runner}
+            | ({"after": job.after.name} if isinstance(job, CiTestJob) else {})
+            for job in jobs
+        ]
+    )
 
 
 def run_job(plan: Plan, name: str) -> None:
     """Whatever `dist/` already has from this commit is not built or tested again."""
-    jobs = {job.name: job for job in plan_jobs(plan)}
-    if name not in jobs:
+    every: list[CiJob | CiTestJob] = [*plan_jobs(plan), *plan_test_jobs(plan)]
+    jobs = {job.name: job for job in every}
+    if not (job := jobs.get(name)):
         raise SettingsError(f"There is no job {name!r}.", nearest(name, jobs))
-    if jobs[name].cells[0].platform.is_windows:  # whose line endings would make other bytes
-        plan = replace(plan, packages=tuple(each for each in plan.packages if not each.is_pure))
-    release, cache = Release.inspect(plan, jobs[name].cells, None), Cache.from_environment()
+    cells = job.cells if isinstance(job, CiJob) else job.after.cells
+    release, cache = Release.inspect(plan, cells, None), Cache.from_environment()
     release.repository.require_clean()
     with cache.in_use(), cache.work_folder() as folder:
         stock = release.stock(folder)
-        release.check_files(stock)
-        complete(release, stock, folder)
-    print(f"dist/ has the wheels and test reports of {name}.")
+        if isinstance(job, CiJob):
+            _build(release, stock, folder)
+        else:
+            _test(release, stock, job)
+    print(f"dist/ has the {'wheels' if isinstance(job, CiJob) else 'test reports'} of {name}.")
+
+
+def _build(release: Release, stock: Stock, folder: Path) -> None:
+    stock.missing = [slot for slot in stock.missing if bool(slot.cell) == bool(release.cells)]
+    release.check_wheels(stock)
+    if stock.missing:
+        with snapshot_of(release) as snapshot:
+            build_slots(release, snapshot, stock.missing, folder)
+
+
+def _test(release: Release, stock: Stock, job: CiTestJob) -> None:
+    if lacking := [slot for slot in stock.missing if not slot.is_sdist]:
+        raise CheckError(
+            f"dist/ lacks {listed(lacking)}.", "Put the build jobs' files there first."
+        )
+    found, failed = read_reports(release.folders), []
+    with snapshot_of(release) as snapshot:
+        for cell, shard in job.shards:
+            if cell.test_obstacle:
+                raise CheckError(f"{cell} cannot be tested here: {cell.test_obstacle}.")
+            wheels = stock.wheels_for(cell)
+            if shard in Results.among(found, cell, hashes_of(wheels), release.source).remaining:
+                (report,) = run_tests(
+                    release.plan, cell, wheels, snapshot.project, release.source, [shard]
+                )
+                failed += [shard.of(cell)] if report.failure else []
+    if failed:
+        raise CheckError(f"The tests failed for {listed(failed)}.")

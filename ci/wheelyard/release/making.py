@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import expectations_for
 from wheelyard.builders.matrix import build_package, raise_failures
-from wheelyard.builders.pure import build_pure, build_sdist
+from wheelyard.builders.portable import build_portable, build_sdist
 from wheelyard.builders.report import print_summary
 from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.errors import CheckError, ToolchainError
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.matrix import DIST, Plan
+from wheelyard.plan.matrix import Plan
+from wheelyard.plan.shards import Shard
 from wheelyard.release.merging import MERGED, merge_stock
+from wheelyard.release.results import misses_table
 from wheelyard.release.stock import Slot, Stock, package_of, plan_slots, read_files
+from wheelyard.testing.report import Results
 from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache
 
@@ -21,8 +24,8 @@ from wheelyard.toolchain.cache import Cache
 def build_missing(plan: Plan, snapshot: Snapshot, slots: Sequence[Slot]) -> None:
     for package in plan.packages:
         own = [slot for slot in slots if slot.package == package]
-        if own and package.is_pure:
-            build_pure(plan, snapshot, package)
+        if own and not package.is_per_cell:
+            build_portable(plan, snapshot, package)
         if cells := [slot.cell for slot in own if slot.cell and not slot.is_sdist]:
             outcomes = build_package(plan, snapshot, package, cells, plain=plan.settings.plain)
             print_summary(outcomes, [])
@@ -32,7 +35,7 @@ def build_missing(plan: Plan, snapshot: Snapshot, slots: Sequence[Slot]) -> None
                 build_sdist(plan, snapshot, package, slot.cell)
 
 
-def run_test_session(plan: Plan, session: str) -> None:
+def run_test_session(plan: Plan, session: str, shard: Shard | None = None) -> None:
     """On the newest wheels in `dist/`, merged as for a release if all parts are there."""
     cells = [cell for cell in plan.select(session) if not cell.test_obstacle]
     if not cells:
@@ -46,19 +49,25 @@ def run_test_session(plan: Plan, session: str) -> None:
         )
         for slot in stock.missing:
             if not slot.cell:
-                stock.found[slot] = build_pure(plan, snapshot, slot.package)
+                stock.found[slot] = build_portable(plan, snapshot, slot.package)
             elif slot.cell in cells:
                 raise CheckError(f"dist/ lacks {slot}.", f"Run `nox -s build-{session}` first.")
-        merge_stock(plan, stock, plan.root / MERGED)
+        merge_stock(plan, stock, plan.dist / MERGED)
         if stock.unmerged:
             print("dist/ lacks other parts of the merged wheel, so a release will test it again.")
         stock.found |= stock.unmerged
-        reports = [
-            run_tests(plan, cell, stock.wheels_for(cell), snapshot.project, snapshot.source)
-            for cell in cells
-        ]
-    if failed := [report.cell for report in reports if report.failure]:
-        raise CheckError(f"The tests failed for {listed(failed)}.")
+        results = []
+        for cell in cells:
+            wheels, shards = stock.wheels_for(cell), [shard] if shard else []
+            reports = run_tests(plan, cell, wheels, snapshot.project, snapshot.source, shards)
+            results.append(
+                Results(cell, reports[0].shard.count, {each.shard: each for each in reports})
+            )
+    if table := misses_table(results):
+        print(f"\n{table}\n")
+    for each in results:
+        if each.disagree or any(report.failure for report in each.reports.values()):
+            raise CheckError(each.problem or "")
 
 
 def run_merge_session(plan: Plan, *, if_complete: bool = False) -> None:
@@ -66,7 +75,7 @@ def run_merge_session(plan: Plan, *, if_complete: bool = False) -> None:
     stock = _newest(plan, cells, None)
     if (missing := [slot for slot in stock.missing if slot.cell]) and not if_complete:
         raise CheckError(f"dist/ lacks {listed(missing)}.", "Run `nox -s build` first.")
-    for wheel in merge_stock(plan, stock, plan.root / MERGED):
+    for wheel in merge_stock(plan, stock, plan.dist / MERGED):
         try:
             audit_wheel(wheel.path, expectations_for(plan, wheel.version.local)).passed_wheel()
         except CheckError:
@@ -76,8 +85,8 @@ def run_merge_session(plan: Plan, *, if_complete: bool = False) -> None:
 
 
 def _newest(plan: Plan, cells: Sequence[Cell], source: str | None) -> Stock:
-    """Wheels from `source` come first, and a pure package counts only if it is from there."""
-    files = sorted(read_files(plan.root / DIST), key=lambda file: -file.path.stat().st_mtime)
+    """Wheels from `source` come first. A package that is built once must be from there."""
+    files = sorted(read_files(plan.dist), key=lambda file: -file.path.stat().st_mtime)
     stock = Stock()
     slots = [slot for slot in plan_slots(plan, cells) if not slot.is_sdist]
     for slot in slots:

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from wheelyard.plan.matrix import DIST, Plan
+from wheelyard.plan.matrix import Plan
 from wheelyard.release.stock import Slot, Stock
 from wheelyard.variants.merge import merge_wheels
 from wheelyard.wheel.artifact import Artifact
 
-MERGED = DIST / "merged"
+MERGED = "merged"
 
 
 def merge_stock(plan: Plan, stock: Stock, folder: Path) -> list[Artifact]:

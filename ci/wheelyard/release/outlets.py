@@ -1,16 +1,23 @@
 """Opens the destinations and the index that the settings describe."""
 
+import posixpath
 from pathlib import Path
 
 from packaging.version import Version
 
+from wheelyard.index.hosting import tag_of
 from wheelyard.index.store import FolderIndex, GitIndex, Site
-from wheelyard.plan.matrix import Plan
+from wheelyard.plan.matrix import NIGHTLY, Plan
+from wheelyard.plan.nightlies import nightly_tag
 from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.release.destinations.base import Destination
 from wheelyard.release.destinations.folder import Folder
 from wheelyard.release.destinations.github import GitHub
 from wheelyard.release.destinations.pypi import PackageIndex
+
+
+def tag_for(plan: Plan, version: Version) -> str:
+    return nightly_tag(version) if plan.nightly else tag_of(version)
 
 
 def open_destinations(plan: Plan, version: Version) -> dict[str, Destination]:
@@ -21,10 +28,15 @@ def open_destinations(plan: Plan, version: Version) -> dict[str, Destination]:
         if any(each.name in package.places for package in plan.packages)
     ]
     is_only_one = sum(place.kind == "pypi" for place in plan.places) == 1
-    opened: list[Destination] = [GitHub(each, version) for each in used if each.kind == "github"]
-    opened += [Folder(each, version, plan.root) for each in used if each.kind == "folder"]
+    tag = tag_for(plan, version)
+    opened: list[Destination] = [
+        GitHub(each, version, tag) for each in used if each.kind == "github"
+    ]
+    opened += [Folder(each, version, tag, plan.root) for each in used if each.kind == "folder"]
     opened += [
-        PackageIndex(each, version, is_only_one=is_only_one) for each in used if each.kind == "pypi"
+        PackageIndex(each, version, tag, is_only_one=is_only_one)
+        for each in used
+        if each.kind == "pypi"
     ]
     return {str(each): each for each in opened}
 
@@ -34,11 +46,21 @@ def open_index(plan: Plan) -> FolderIndex | GitIndex:
     folder = next((place for place in plan.places if place.kind == "folder"), None)
     is_beside_files = folder and not settings.git and not settings.path
     url = settings.url or (folder.settings.url if folder and is_beside_files else None)
-    site = Site(url, plan.settings.compatibility)
+    # An index of its own, so that no stable channel or page ever lists a nightly.
+    within = NIGHTLY if plan.nightly else ""
+    site = Site(
+        f"{url.rstrip('/')}/{within}" if url and within else url, plan.settings.compatibility
+    )
     if settings.git:
-        return GitIndex(plan.root, settings.git, settings.branch, settings.path or "", site)
+        return GitIndex(
+            plan.root,
+            settings.git,
+            settings.branch,
+            posixpath.join(settings.path or "", within),
+            site,
+        )
     return FolderIndex(
-        plan.root / (settings.path or (folder.folder if folder else DEFAULT_FOLDER)), site
+        plan.root / (settings.path or (folder.folder if folder else DEFAULT_FOLDER)) / within, site
     )
 
 

@@ -16,6 +16,7 @@ from wheelyard.release.completing import complete
 from wheelyard.release.destinations.base import Destination, Upload
 from wheelyard.release.listing import checks_of, make_records
 from wheelyard.release.outlets import index_root, open_destinations, open_index
+from wheelyard.release.results import check_misses, misses_table
 from wheelyard.release.shipment import Shipment
 from wheelyard.release.state import Release, chosen_cells, for_testpypi
 from wheelyard.release.status import print_status
@@ -51,6 +52,7 @@ def run_release(
         if not yes:
             _confirm(release)
         complete(release, run.stock, folder, run.take)
+        check_misses(release.results(run.stock).values())
         if not is_trial:
             run.tag()
         run.publish()
@@ -90,15 +92,16 @@ class _Run:
         release, repository = self.release, self.release.repository
         repository.require_clean(release.folders)
         repository.require_forwards(release.version, release.commit)
-        if (pushed := repository.pushed_commit(release.version)) not in (None, release.commit):
+        if (pushed := repository.pushed_tags().get(release.tag)) not in (None, release.commit):
             raise CheckError(
                 f"On {repository.remote}, {release.tag} is on another commit, {pushed:.10}.",
                 "Run `git fetch --tags` to finish that release, or `invoke bump` for a new one.",
             )
-        if not repository.tagged_commit(release.version):
+        if not repository.tagged_commit(release.tag):
             repository.git("var", "GIT_COMMITTER_IDENT")  # an annotated tag needs it
         release.check_routes()
         release.check_files(self.stock)
+        check_misses(release.results(self.stock).values())
         for destination in self._destinations:
             destination.check_access()
         for host in filter(None, map(self.shipment.host, release.plan.packages)):
@@ -123,8 +126,8 @@ class _Run:
 
     def tag(self) -> None:
         release = self.release
-        release.repository.tag(release.version, release.commit)
-        release.repository.push_tag(release.version)
+        release.repository.tag(release.tag, release.commit)
+        release.repository.push_tag(release.tag)
         for destination in self._destinations:
             destination.check_tag(release.commit)
 
@@ -188,6 +191,8 @@ class _Run:
         root = index_root(self.index)
         url = self.index.site.url or (root.resolve().as_uri() if root else None)
         text = f"## Released {self.release.version}\n\n{self._summary(self.index.records(), url)}\n"
+        if table := misses_table(self.release.results(self.stock).values()):
+            text += f"\n{table}\n"
         print(f"\n{text}", end="")
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             with Path(path).open("a", encoding="utf-8") as file:

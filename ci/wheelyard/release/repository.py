@@ -1,18 +1,17 @@
 """The project's commits and tags, as a release sees them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from wheelyard.builders.source import changes, repository_of
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.git import Git
 from wheelyard.index.hosting import tag_of
 from wheelyard.plan.matrix import Plan
-from wheelyard.release.versions import shared_version
+from wheelyard.plan.version_files import tagged_versions
 
 _SHOWN_CHANGES = 8
 
@@ -46,53 +45,46 @@ class Repository:
                 "Commit them, stash them, or have git ignore them.",
             )
 
-    def version(self) -> Version:
-        """From the files, or for a project that has it in none, from the tag on this commit."""
-        version = shared_version(self.plan) or max(
-            self._tagged("--points-at", "HEAD"), default=None
-        )
-        if not version:
-            raise SettingsError(
-                "No file has the project's version.",
-                "Name the file in version-file. If the build takes it from git, make the tag "
-                "first.",
-            )
-        return version
-
     def require_forwards(self, version: Version, commit: str = "HEAD") -> None:
         """Tags on other branches do not count, so that an old line can still get fixes."""
-        newest = max(self._tagged("--merged", commit), default=version)
+        newest = max(tagged_versions(self.git, "--merged", commit), default=version)
         if newest > version:
             raise CheckError(
                 f"{version} would go backwards from {tag_of(newest)}.",
                 "Run `invoke bump` with a later version.",
             )
 
-    def _tagged(self, *which: str) -> list[Version]:
-        versions = []
-        for name in self.git("tag", "--list", "--no-column", "v*", *which).split():
-            with suppress(InvalidVersion):
-                versions.append(Version(name))
-        return versions
+    def tagged_commit(self, tag: str) -> str | None:
+        return self.git.resolve(f"refs/tags/{tag}^{{commit}}")
 
-    def tagged_commit(self, version: Version) -> str | None:
-        return self.git.resolve(f"refs/tags/{tag_of(version)}^{{commit}}")
+    def pushed_tags(self) -> dict[str, str]:
+        """Each of the remote's tags, with its commit."""
+        return _commits(self.git("ls-remote", "--tags", "--", self.remote) if self.remote else "")
 
-    def pushed_commit(self, version: Version) -> str | None:
-        """The commit that the remote's tag is on."""
-        ref = f"refs/tags/{tag_of(version)}"
-        lines = self.git("ls-remote", "--", self.remote, ref, f"{ref}^{{}}") if self.remote else ""
-        return lines.splitlines()[-1].split()[0] if lines else None
+    def all_tags(self) -> dict[str, str]:
+        """Here or on the remote, since a clone may lack some."""
+        return (
+            _commits(self.git.ask("show-ref", "--tags", "--dereference") or "") | self.pushed_tags()
+        )
 
-    def tag(self, version: Version, commit: str) -> None:
-        found = self.tagged_commit(version)
+    def tag(self, tag: str, commit: str) -> None:
+        found = self.tagged_commit(tag)
         if not found:
-            self.git("tag", "--annotate", f"--message=Release {version}", tag_of(version), commit)
+            self.git("tag", "--annotate", f"--message=Release {tag.removeprefix('v')}", tag, commit)
         elif found != commit:
-            raise CheckError(
-                f"{tag_of(version)} is already on the commit {found[:10]}.", "Run `invoke bump`."
-            )
+            raise CheckError(f"{tag} is already on the commit {found[:10]}.", "Run `invoke bump`.")
 
-    def push_tag(self, version: Version) -> None:
-        if self.remote and not self.pushed_commit(version):
-            self.git("push", "--quiet", "--", self.remote, f"refs/tags/{tag_of(version)}")
+    def push_tag(self, tag: str) -> None:
+        if self.remote and tag not in self.pushed_tags():
+            self.git("push", "--quiet", "--", self.remote, f"refs/tags/{tag}")
+
+    def delete_tag(self, tag: str) -> None:
+        if self.remote and tag in self.pushed_tags():
+            self.git("push", "--quiet", "--delete", "--", self.remote, f"refs/tags/{tag}")
+        self.git("update-ref", "-d", f"refs/tags/{tag}")
+
+
+def _commits(listing: str) -> dict[str, str]:
+    """An annotated tag's second line, with `^{}`, has its commit."""
+    rows = (line.split() for line in listing.splitlines())
+    return {ref.removeprefix("refs/tags/").removesuffix("^{}"): commit for commit, ref in rows}

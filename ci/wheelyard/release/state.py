@@ -9,18 +9,19 @@ import msgspec
 from packaging.version import Version
 
 from wheelyard.errors import CheckError, SettingsError, nearest
-from wheelyard.index.hosting import tag_of
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.matrix import DIST, Plan
+from wheelyard.plan.matrix import Plan
 from wheelyard.plan.model import DestinationSettings, IndexSettings
 from wheelyard.plan.packages import Place
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
+from wheelyard.plan.version_files import current_version
 from wheelyard.release.merging import merge_stock
+from wheelyard.release.outlets import tag_for
 from wheelyard.release.repository import Repository
 from wheelyard.release.stock import Stock, read_files, take_stock
-from wheelyard.testing.report import Report, passing_report, read_reports
+from wheelyard.testing.report import Report, Results, hashes_of, read_reports
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,11 @@ class Release:
     @classmethod
     def inspect(cls, plan: Plan, cells: Sequence[Cell], elsewhere: Path | None) -> Self:
         repository = Repository(plan)
-        version = repository.version()
+        version = current_version(plan)
         # Once there is a tag, the release is of that commit, wherever the branch has gone since.
-        commit = repository.tagged_commit(version) or repository.git("rev-parse", "HEAD")
+        commit = repository.tagged_commit(tag_for(plan, version)) or repository.git(
+            "rev-parse", "HEAD"
+        )
         source = repository.git("rev-parse", f"{commit}^{{tree}}")
         if elsewhere and not elsewhere.is_dir():
             raise SettingsError(f"{elsewhere} is not a folder.")
@@ -48,16 +51,16 @@ class Release:
 
     @property
     def tag(self) -> str:
-        return tag_of(self.version)
+        return tag_for(self.plan, self.version)
 
     @property
     def folders(self) -> list[Path]:
-        return [self.plan.root / DIST, *filter(None, [self.elsewhere])]
+        return [self.plan.dist, *filter(None, [self.elsewhere])]
 
     def stock(self, folder: Path) -> Stock:
         """`folder` takes the merged wheels."""
         given = read_files(self.elsewhere, deep=True) if self.elsewhere else []
-        own = [each for each in read_files(self.plan.root / DIST) if each not in given]
+        own = [each for each in read_files(self.plan.dist) if each not in given]
         if self.elsewhere:  # dist/ adds only what is built here in any case
             own = [each for each in own if each.source == self.source and not each.version.local]
         stock = take_stock(
@@ -66,16 +69,25 @@ class Release:
         merge_stock(self.plan, stock, folder / "merged")
         return stock
 
-    def reports(self, stock: Stock) -> dict[Cell, Report | None]:
-        """For each cell that needs one. Where nothing can be installed, only a command does."""
+    def results(self, stock: Stock) -> dict[Cell, Results]:
+        """For each cell that has or needs them. Where nothing can be built, only a command does."""
         found = read_reports(self.folders)
-        return {
-            cell: passing_report(found, cell, stock.wheels_for(cell), self.source)
+        every = (
+            Results.among(found, cell, hashes_of(stock.wheels_for(cell)), self.source)
             for cell in self.cells
-            if cell.options.test_command or not (cell.obstacle or cell.test_obstacle)
+        )
+        return {
+            each.cell: each
+            for each in every
+            if each.reports
+            or each.cell.options.test_command
+            or not (each.cell.obstacle or each.cell.test_obstacle)
         }
 
-    def check_files(self, stock: Stock) -> None:
+    def reports(self, stock: Stock) -> dict[Cell, Report | None]:
+        return {cell: each.passing for cell, each in self.results(stock).items()}
+
+    def check_wheels(self, stock: Stock) -> None:
         """That what is missing can be made here, and that nothing is there by mistake."""
         if stock.stray:
             raise CheckError(
@@ -99,6 +111,10 @@ class Release:
                 f"{self.folders[-1]} lacks {listed(lacking)}, which will not be built here.",
                 "Add what is missing, or leave its target out with --only.",
             )
+
+    def check_files(self, stock: Stock) -> None:
+        """The wheels, and that each cell is tested or can be."""
+        self.check_wheels(stock)
         # Testing again here, perhaps without a GPU, must not overrule another machine's failure.
         for report in read_reports(self.folders[1:]):
             if (
@@ -107,9 +123,14 @@ class Release:
                 and report.cell in map(str, self.cells)
             ):
                 raise CheckError(
-                    f"The tests failed for {report.cell} on another machine. {report.failure}",
+                    f"The tests failed for {report.shard.of(report.cell)} on another machine. "
+                    f"{report.failure}",
                     "Nothing was published.",
                 )
+        for results in self.results(stock).values() if self.elsewhere else ():
+            # A shard that died there must not be made up for here.
+            if results.count > 1 and results.problem:
+                raise CheckError(results.problem, "Nothing was published.")
         untested = [cell for cell, report in self.reports(stock).items() if not report]
         if impossible := [cell for cell in untested if cell.test_obstacle]:
             raise CheckError(
@@ -131,7 +152,7 @@ class Release:
         kinds = {place.name: place.kind for place in self.plan.places}
         for package in self.plan.packages:
             own = {kinds[name] for name in package.places}
-            if "pypi" in own and not package.is_pure and not self.plan.default_target:
+            if "pypi" in own and package.is_per_cell and not self.plan.default_target:
                 raise SettingsError(
                     f"PyPI takes the wheels of one target of {package}.",
                     "Name it in default-target.",
@@ -147,7 +168,7 @@ class Release:
                 for cell in {*self.cells} - merged
                 if cell.target != self.plan.default_target
             }
-            if own == {"pypi"} and not package.is_pure and homeless:
+            if own == {"pypi"} and package.is_per_cell and homeless:
                 raise SettingsError(
                     f"PyPI takes only the default target, so {listed(sorted(homeless))} of "
                     f"{package} would go nowhere.",

@@ -14,7 +14,7 @@ from wheelyard.release.destinations.base import Destination
 from wheelyard.release.outlets import open_destinations, open_index
 from wheelyard.release.shipment import Shipment
 from wheelyard.release.state import Release, chosen_cells
-from wheelyard.release.stock import Slot, Stock, package_of
+from wheelyard.release.stock import Stock, package_of
 from wheelyard.release.summary import records_of
 from wheelyard.toolchain.cache import Cache
 
@@ -56,9 +56,9 @@ def _rows(release: Release, stock: Stock, shipment: Shipment) -> Iterator[tuple[
         else "to import (there is no test-command)"
     )
     yield "test", _progress(len(reports) - len(untested), untested, "cells have a report", verb)
-    tag = "made" if repository.tagged_commit(release.version) else "to make"
+    tag = "made" if repository.tagged_commit(release.tag) else "to make"
     if repository.remote:
-        is_pushed = repository.pushed_commit(release.version)
+        is_pushed = release.tag in repository.pushed_tags()
         tag += f"; {'on' if is_pushed else 'to push to'} {repository.remote}"
     if repository.git.resolve("HEAD") != release.commit:
         tag += ". Later commits are not in it: `invoke bump` starts their release"
@@ -81,7 +81,7 @@ def _rows(release: Release, stock: Stock, shipment: Shipment) -> Iterator[tuple[
         coming = [
             slot
             for slot in (*stock.missing, *stock.unmerged)
-            if not slot.is_sdist and not _is_among(slot, names)
+            if not slot.is_sdist and not slot.is_among(names)
         ]
         yield (
             "index",
@@ -110,21 +110,11 @@ def _uploads(
         for slot in (*stock.missing, *stock.unmerged)
         if str(destination) in slot.package.places
         and not (is_pypi and slot.cell and slot.cell.target != release.plan.default_target)
-        and not _is_among(slot, held)
+        and not slot.is_among(held)
     ]
     remaining = [*(name for name in pending if not name.endswith(".metadata")), *coming]
     text = _progress(len(held - {*pending}), remaining, "files are there", "to upload")
     return text + "; the draft is to be published" * (destination.is_draft() and bool(held))
-
-
-def _is_among(slot: Slot, names: set[str]) -> bool:
-    """By name alone, for a file that this machine does not have."""
-    prefix = slot.package.name.replace("-", "_") + "-" if slot.package.name else ""
-    own = [name for name in names if name.startswith(prefix)]
-    if slot.is_sdist or not slot.cell:
-        return any(name.endswith(".tar.gz" if slot.is_sdist else "-any.whl") for name in own)
-    wheels = (name for name in own if name.endswith(".whl") and not name.endswith("-any.whl"))
-    return any(slot.cell.is_served_by(name, unlabelled=True) for name in wheels)
 
 
 def _progress(done: int, remaining: Sequence[object], state: str, verb: str) -> str:

@@ -23,7 +23,7 @@ class Slot:
 
     package: Package
     cell: Cell | None
-    """What it is built with; None for a pure package."""
+    """What it is built with; None for a package that is built once."""
     is_sdist: bool = False
 
     def __str__(self) -> str:
@@ -39,17 +39,29 @@ class Slot:
             return file.serves(self.cell)
         return file.name.endswith("-none-any.whl") and not file.version.local
 
+    def is_among(self, names: set[str]) -> bool:
+        """By name alone, for a file that this machine does not have."""
+        prefix = self.package.name.replace("-", "_") + "-" if self.package.name else ""
+        own = [name for name in names if name.startswith(prefix)]
+        if self.is_sdist or not self.cell:
+            return any(name.endswith(".tar.gz" if self.is_sdist else "-any.whl") for name in own)
+        wheels = (name for name in own if name.endswith(".whl") and not name.endswith("-any.whl"))
+        return any(self.cell.is_served_by(name, unlabelled=True) for name in wheels)
+
 
 def plan_slots(plan: Plan, cells: Sequence[Cell]) -> Iterator[Slot]:
     on_pypi = {place.name for place in plan.places if place.kind == "pypi"}
     for package in plan.packages:
-        if package.is_pure:
-            yield from (Slot(package, None), Slot(package, None, is_sdist=True))
+        if not package.is_per_cell:
+            yield Slot(package, None)
+            if package.kind == "pure" and package.settings.sdist:
+                yield Slot(package, None, is_sdist=True)
             continue
         yield from (Slot(package, cell) for cell in cells)
         # Always with one cell's torch, so that two machines do not make two sdists.
         default = [cell for cell in plan.cells if cell.target == plan.default_target][:1]
-        if default and default[0] in cells and on_pypi.intersection(package.places):
+        is_wanted = package.settings.sdist and on_pypi.intersection(package.places)
+        if is_wanted and default and default[0] in cells:
             yield Slot(package, default[0], is_sdist=True)
 
 

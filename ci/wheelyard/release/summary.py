@@ -38,7 +38,7 @@ def summary(
             torch,
             ", ".join(each.gpus),
             decimal(each.size or 0),
-            _text(each.checks or "not recorded"),
+            as_text(each.checks or "not recorded"),
         )
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, *(f"\n{line}" for line in on_pypi)]).strip()
@@ -56,5 +56,5 @@ def _commands(found: list[Offer], index_url: str) -> Iterator[str]:
         yield from ("", "```sh", offer.pip(index_url), offer.uv(index_url), "```", "")
 
 
-def _text(text: str) -> str:
+def as_text(text: str) -> str:
     return re.sub(r"([\\`*_<\[|@])", r"\\\1", " ".join(text.split()))

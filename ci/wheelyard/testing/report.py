@@ -1,13 +1,18 @@
 """What a test session leaves behind, and a release requires."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
 from wheelyard.audit.findings import counted
 from wheelyard.plan.cells import Cell
+from wheelyard.plan.compatibility import listed
+from wheelyard.plan.shards import Shard, all_shards, planned_shards
 from wheelyard.wheel.artifact import Artifact
 
 REPORTS = "reports"
@@ -21,6 +26,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     source: str | None
     """The git tree that the tests came from."""
     command: str | None
+    shard: Shard = Shard(1, 1)
     failure: str | None = None
     gpu: str | None = None
     packages: list[str] = []
@@ -30,6 +36,10 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """None if the command does not run pytest."""
     skipped: int = 0
     skipped_for_gpu: int = 0
+    collected: list[str] = []
+    """Digests of the tests that were shared out, on which all shards must agree."""
+    jit_misses: dict[str, list[str]] = {}
+    """The modules that were compiled, each with the tests that needed it."""
 
     def __str__(self) -> str:
         if self.failure:
@@ -42,28 +52,99 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         text = f"{imported}; {ran} passed {f'on {self.gpu}' if self.gpu else 'without a GPU'}"
         if self.skipped_for_gpu:
             text += f", {self.skipped_for_gpu} skipped for lack of a GPU"
-        return text + (f", {self.skipped} skipped otherwise" if self.skipped else "")
+        text += f", {self.skipped} skipped otherwise" if self.skipped else ""
+        return text + (f"; compiled {listed(self.jit_misses)}" if self.jit_misses else "")
 
 
-def report_path(dist: Path, cell: Cell) -> Path:
-    return dist / REPORTS / f"{cell}{_SUFFIX}"
+def report_path(dist: Path, cell: Cell, shard: Shard) -> Path:
+    return dist / REPORTS / f"{cell}{shard.suffix}{_SUFFIX}"
 
 
 def read_reports(folders: Iterable[Path]) -> list[Report]:
-    """One that cannot be read is as good as missing."""
+    """One that cannot be read is as good as missing. The newest comes last."""
     reports = []
-    for path in sorted(path for folder in folders for path in folder.rglob(f"*{_SUFFIX}")):
+    paths = sorted(path for folder in folders for path in folder.rglob(f"*{_SUFFIX}"))
+    for path in sorted(paths, key=lambda each: each.stat().st_mtime_ns):
         with suppress(msgspec.DecodeError):
             reports.append(msgspec.json.decode(path.read_bytes(), type=Report))
     return reports
 
 
-def passing_report(
-    reports: Iterable[Report], cell: Cell, wheels: Sequence[Artifact], source: str | None
-) -> Report | None:
-    """For these very bytes, and the tests of this very commit."""
-    wanted = (str(cell), source, {each.name: each.sha256 for each in wheels}, None)
-    return next(
-        (each for each in reports if (each.cell, each.source, each.wheels, each.failure) == wanted),
-        None,
-    )
+@dataclass(frozen=True)
+class Results:
+    """The reports of one cell's shards, for one set of wheels and one commit's tests."""
+
+    cell: Cell
+    count: int
+    reports: Mapping[Shard, Report]
+
+    @classmethod
+    def among(
+        cls, reports: Iterable[Report], cell: Cell, wheels: Mapping[str, str], source: str | None
+    ) -> Self:
+        """Of the planned shards, unless the tests were split otherwise, and all parts passed."""
+        wanted = (str(cell), source, wheels)
+        own = {
+            each.shard: each for each in reports if (each.cell, each.source, each.wheels) == wanted
+        }
+        counts = dict.fromkeys([len(planned_shards(cell)), *(shard.count for shard in own)])
+        splits = [
+            cls(cell, count, {shard: own[shard] for shard in sorted(own) if shard.count == count})
+            for count in counts
+        ]
+        return min(splits, key=lambda each: (bool(each.remaining), not each.reports))
+
+    @property
+    def remaining(self) -> list[Shard]:
+        """Those without a report, or with a failure. All, if they did not split the same tests."""
+        passed = {shard: each for shard, each in self.reports.items() if not each.failure}
+        return [each for each in all_shards(self.count) if each not in passed or self.disagree]
+
+    @property
+    def disagree(self) -> bool:
+        return (
+            len({tuple(each.collected) for each in self.reports.values() if not each.failure}) > 1
+        )
+
+    @property
+    def problem(self) -> str | None:
+        if self.disagree:
+            return (
+                f"The shards of {self.cell} collected different tests, so some may not have run. "
+                "Give every test a name that is the same on each run and machine."
+            )
+        failed = [shard.of(self.cell) for shard, each in self.reports.items() if each.failure]
+        if failed:
+            return f"The tests failed for {listed(failed)}."
+        missing = [shard.of(self.cell) for shard in self.remaining]
+        return f"There is no test report for {listed(missing)}." if missing else None
+
+    @property
+    def jit_misses(self) -> dict[str, list[str]]:
+        tests = defaultdict(set)
+        for report in self.reports.values():
+            for module, own in report.jit_misses.items():
+                tests[module].update(own)
+        return {module: sorted(tests[module]) for module in sorted(tests)}
+
+    @property
+    def passing(self) -> Report | None:
+        """All shards as one. It names a GPU only if each of them had one."""
+        if self.remaining:
+            return None
+        parts = list(self.reports.values())
+        return msgspec.structs.replace(
+            parts[0],
+            shard=Shard(1, 1),
+            gpu=parts[0].gpu if all(each.gpu for each in parts) else None,
+            passed=None
+            if all(each.passed is None for each in parts)
+            else sum(each.passed or 0 for each in parts),
+            skipped=sum(each.skipped for each in parts),
+            skipped_for_gpu=sum(each.skipped_for_gpu for each in parts),
+            jit_misses=self.jit_misses,
+        )
+
+
+def hashes_of(wheels: Iterable[Artifact]) -> dict[str, str]:
+    return {each.name: each.sha256 for each in wheels}

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,12 +16,17 @@ from wheelyard import process
 from wheelyard.errors import CheckError, SettingsError, WheelyardError
 from wheelyard.files import write_whole
 from wheelyard.git import environ_outside_git
+from wheelyard.plan.builders import LOCAL
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.environment import without_tokens
-from wheelyard.plan.matrix import DIST, LOGS, Plan
-from wheelyard.testing.report import Report, report_path
+from wheelyard.plan.matrix import LOGS, Plan
+from wheelyard.plan.shards import Shard, planned_shards
+from wheelyard.testing.compilers import with_compilers
+from wheelyard.testing.jit import RUN_FOLDER, STEP, Watch
+from wheelyard.testing.report import Report, hashes_of, report_path
 from wheelyard.testing.server import index_of
 from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.compilers import get_compilers
 from wheelyard.toolchain.environment import Uv
 from wheelyard.toolchain.lockfile import Lock
 from wheelyard.toolchain.python import python_prefix
@@ -38,34 +43,37 @@ _NOT_INHERITED = re.compile(r"PYTHON\w*|PYTEST_\w*|VIRTUAL_ENV|CONDA_\w*")
 
 
 def run_tests(
-    plan: Plan, cell: Cell, wheels: Sequence[Artifact], project: Path, source: str | None
-) -> Report:
-    """The tests come from `project`, a copy of the tree `source`. A failure is in the report."""
-    path, log_path = report_path(plan.root / DIST, cell), plan.root / LOGS / f"test-{cell}.log"
-    path.unlink(missing_ok=True)
+    plan: Plan,
+    cell: Cell,
+    wheels: Sequence[Artifact],
+    project: Path,
+    source: str | None,
+    shards: Sequence[Shard] = (),
+) -> list[Report]:
+    """The tests come from `project`, a copy of the tree `source`. A failure is in the reports."""
+    shards, reports = shards or planned_shards(cell), []
+    for shard in shards:
+        report_path(plan.dist, cell, shard).unlink(missing_ok=True)
+    log_path = plan.root / LOGS / f"test-{cell}{shards[0].suffix * (len(shards) == 1)}.log"
     log_path.parent.mkdir(parents=True, exist_ok=True)
-    cache, facts = Cache.from_environment(), {}
+    cache, hashes = Cache.from_environment(), hashes_of(wheels)
     with cache.in_use(), cache.work_folder() as folder, log_path.open("w", encoding="utf-8") as log:
         trial = _Trial(cell, folder, log)
         trial.copy_tests(project)
-        try:
-            print(f"{cell}: installing and testing; the log is {log_path}", flush=True)
-            trial.install(cache, Lock.load(plan.root), wheels)
-            facts = trial.import_packages(wheels)
-            facts |= trial.run_command(facts["gpu"])
-        except WheelyardError as error:
-            facts["failure"] = str(error)
-    hashes = {each.name: each.sha256 for each in wheels}
-    report = Report(
-        cell=str(cell),
-        wheels=hashes,
-        source=source,
-        command=cell.options.test_command or None,
-        **facts,
-    )
-    write_whole(path, msgspec.json.format(msgspec.json.encode(report)))
-    print(f"{cell}: {report}", file=sys.stderr if report.failure else sys.stdout, flush=True)
-    return report
+        print(f"{cell}: installing and testing; the log is {log_path}", flush=True)
+        for shard, facts in trial.run(cache, plan, wheels, shards):
+            command = cell.options.test_command or None
+            report = Report(
+                cell=str(cell), wheels=hashes, source=source, command=command, shard=shard, **facts
+            )
+            write_whole(
+                report_path(plan.dist, cell, shard),
+                msgspec.json.format(msgspec.json.encode(report)),
+            )
+            stream = sys.stderr if report.failure else sys.stdout
+            print(f"{shard.of(cell)}: {report}", file=stream, flush=True)
+            reports.append(report)
+    return reports
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ class _Trial:
 
     @property
     def _cwd(self) -> Path:
-        return self.folder / "run"
+        return self.folder / RUN_FOLDER
 
     @property
     def _python(self) -> Path:
@@ -97,6 +105,31 @@ class _Trial:
                 shutil.copytree(source, copy, dirs_exist_ok=True)
             else:
                 shutil.copy(source, copy)
+
+    def run(
+        self, cache: Cache, plan: Plan, wheels: Sequence[Artifact], shards: Sequence[Shard]
+    ) -> Iterator[tuple[Shard, dict[str, Any]]]:
+        """The shards share an environment, but none sees what another has compiled."""
+        lock, env, options = Lock.load(plan.root), self._env, self.cell.options
+        try:
+            self.install(cache, lock, wheels)
+            # Without a compiler, a project could hide a miss by falling back to slower code.
+            if options.test_compilers or (
+                options.fail_on_jit_miss and options.test_compilers is None
+            ):
+                compilers = get_compilers(cache, lock, replace(self.cell, builder=LOCAL), plan.root)
+                env = with_compilers(
+                    env, self.cell, compilers, self.folder / "compilers", self.folder / "venv"
+                )
+            importing = Watch(self.folder / "importing")
+            facts = self.import_packages(wheels, importing.around(env) | {STEP: "(import)"})
+        except WheelyardError as error:
+            yield from ((shard, {"failure": str(error)}) for shard in shards)
+            return
+        for shard in shards:
+            watch = Watch(self.folder / f"shard-{shard.number}")
+            ran = self.run_command(shard, watch.around(env) | {STEP: "(command)"}, facts["gpu"])
+            yield shard, facts | ran | {"jit_misses": watch.misses() | importing.misses()}
 
     def install(self, cache: Cache, lock: Lock, wheels: Sequence[Artifact]) -> None:
         uv, cell = Uv.for_cell(cache, self.cell, self.log), self.cell
@@ -124,7 +157,7 @@ class _Trial:
         ]
         uv.run([*install, "--", *wanted], "install what the wheels and their tests require")
 
-    def import_packages(self, wheels: Sequence[Artifact]) -> dict[str, Any]:
+    def import_packages(self, wheels: Sequence[Artifact], env: dict[str, str]) -> dict[str, Any]:
         names = sorted({name for each in wheels for name in _top_level(each)})
         result = self.folder / "imported.json"
         command: process.Command = [
@@ -135,9 +168,7 @@ class _Trial:
             str(self.cell.torch or ""),
             *names,
         ]
-        process.run(
-            command, f"import {', '.join(names)}", cwd=self._cwd, env=self._env, log=self.log
-        )
+        process.run(command, f"import {', '.join(names)}", cwd=self._cwd, env=env, log=self.log)
         facts = dict(json.loads(result.read_bytes()))
         if facts["needs_driver"] and self.cell.target.kind == "cpu":
             raise CheckError(
@@ -145,26 +176,36 @@ class _Trial:
             )
         return facts | {"packages": names}
 
-    def run_command(self, gpu: str | None) -> dict[str, Any]:
-        options, outcomes = self.cell.options, self.folder / "outcomes.jsonl"
+    def run_command(self, shard: Shard, env: dict[str, str], gpu: str | None) -> dict[str, Any]:
+        options, outcomes = self.cell.options, self.folder / f"outcomes-{shard.number}.jsonl"
         if not options.test_command:
             return {}
-        (self.folder / "plugin").mkdir()
+        (self.folder / "plugin").mkdir(exist_ok=True)
         shutil.copy(_INJECTED / "wheelyard_outcomes.py", self.folder / "plugin")
         # Otherwise pytest would look above the cache, which may lie in a checkout, for settings.
         (self.folder / "pytest.ini").touch()
-        env = self._env | {
+        splits_itself = "{shard}" in options.test_command
+        command = options.test_command.replace("{shard}", str(shard.number)).replace(
+            "{shards}", str(shard.count)
+        )
+        env = env | {
             "PYTHONPATH": str(self.folder / "plugin"),
             "PYTEST_PLUGINS": "wheelyard_outcomes",
             "WHEELYARD_OUTCOMES": str(outcomes),
+            "WHEELYARD_SHARD": "1/1" if splits_itself else str(shard),
         }
-        finished = process.attempt(
-            ["sh", "-c", options.test_command], cwd=self._cwd, env=env, log=self.log
-        )
+        if shard.count > 1:
+            env.setdefault("PYTHONHASHSEED", "0")  # tests may be named after the items of a set
+        finished = process.attempt(["sh", "-c", command], cwd=self._cwd, env=env, log=self.log)
         facts = _counts(outcomes, has_gpu=bool(gpu)) if outcomes.exists() else {}
         lacked_gpu = facts.get("skipped_for_gpu") or (self.cell.torch and not gpu)
         if finished.status:
             return facts | {"failure": f"The test command failed:\n{finished.tail}"}
+        if shard.count > 1 and not splits_itself and not facts.get("collected"):
+            return facts | {
+                "failure": "The test command ran no pytest to split. To have it choose its own "
+                "part, use {shard} and {shards} in it."
+            }
         if options.test_needs_gpu and self.cell.target.kind != "cpu" and lacked_gpu:
             skipped = facts.get("skipped_for_gpu", 0)
             return facts | {
@@ -199,12 +240,13 @@ def _top_level(wheel: Artifact) -> Iterator[str]:
                 yield found[1].replace("/", ".")
 
 
-def _counts(outcomes: Path, *, has_gpu: bool) -> dict[str, int]:
+def _counts(outcomes: Path, *, has_gpu: bool) -> dict[str, Any]:
     rows = [json.loads(line) for line in outcomes.read_text("utf-8").splitlines()]
-    reasons = [reason for _, outcome, reason in rows if outcome == "skipped"]
+    reasons = [reason for outcome, reason in rows if outcome == "skipped"]
     for_gpu = 0 if has_gpu else sum(bool(_ABOUT_A_GPU.search(reason)) for reason in reasons)
     return {
-        "passed": sum(outcome == "passed" for _, outcome, _ in rows),
+        "passed": sum(outcome == "passed" for outcome, _ in rows),
         "skipped": len(reasons) - for_gpu,
         "skipped_for_gpu": for_gpu,
+        "collected": sorted({digest for outcome, digest in rows if outcome == "collected"}),
     }

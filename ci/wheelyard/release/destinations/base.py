@@ -10,7 +10,6 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelyard.errors import PublishError
-from wheelyard.index.hosting import tag_of
 from wheelyard.plan.packages import Place
 
 
@@ -28,8 +27,8 @@ class Upload:
 class Destination(ABC):
     """For one version. Every method that changes something can be repeated."""
 
-    def __init__(self, place: Place, version: Version) -> None:
-        self.place, self.version, self.tag = place, version, tag_of(version)
+    def __init__(self, place: Place, version: Version, tag: str) -> None:
+        self.place, self.version, self.tag = place, version, tag
 
     def __str__(self) -> str:
         return self.place.name
@@ -72,6 +71,10 @@ class Destination(ABC):
     @abstractmethod
     def served_sha256(self, upload: Upload) -> str | None:
         """Of what a user gets."""
+
+    def remove(self) -> None:
+        """Delete this version's files."""
+        raise PublishError(f"Nothing can be removed from {self}.")
 
     def base_url(self, index_root: Path | None) -> str | None:
         """What an index puts before a file's name; None if no index links here."""

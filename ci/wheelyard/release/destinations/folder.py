@@ -1,6 +1,7 @@
 """A folder, which needs no account."""
 
 import os
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import quote
@@ -15,8 +16,8 @@ from wheelyard.release.destinations.base import Destination, Upload
 
 
 class Folder(Destination):
-    def __init__(self, place: Place, version: Version, project: Path) -> None:
-        super().__init__(place, version)
+    def __init__(self, place: Place, version: Version, tag: str, project: Path) -> None:
+        super().__init__(place, version, tag)
         self._files = project / place.folder / FILES / self.tag
 
     def check_access(self) -> None:
@@ -33,6 +34,10 @@ class Folder(Destination):
     def served_sha256(self, upload: Upload) -> str | None:
         path = self._files / upload.name
         return sha256_of(path) if path.exists() else None
+
+    def remove(self) -> None:
+        if self._files.exists():
+            shutil.rmtree(self._files)
 
     def base_url(self, index_root: Path | None) -> str:
         if url := self.place.settings.url:

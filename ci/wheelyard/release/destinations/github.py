@@ -124,6 +124,12 @@ class GitHub(Destination):
     def served_sha256(self, upload: Upload) -> str | None:
         return web.served_sha256(file_url(self.base_url(None), upload.name))
 
+    def remove(self) -> None:
+        self._forget()
+        while self._release:
+            self._call("DELETE", self._release["url"])
+            self._forget()
+
     def base_url(self, index_root: Path | None) -> str:
         return f"{self._repository['html_url']}/releases/download/{self.tag}"
 

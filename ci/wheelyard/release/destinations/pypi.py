@@ -49,9 +49,9 @@ class _Listed:
 
 
 class PackageIndex(Destination):
-    def __init__(self, place: Place, version: Version, *, is_only_one: bool) -> None:
+    def __init__(self, place: Place, version: Version, tag: str, *, is_only_one: bool) -> None:
         """With several, twine's own variable would send one's password to another."""
-        super().__init__(place, version)
+        super().__init__(place, version, tag)
         self._usual_variables = ["TWINE_PASSWORD"] * is_only_one
 
     def check_access(self) -> None:

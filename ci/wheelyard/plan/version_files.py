@@ -1,16 +1,19 @@
-"""Where a package writes its version, and which version comes next."""
+"""Where a package writes its version, and how that is rewritten."""
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelyard.errors import SettingsError
 from wheelyard.git import Git
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
+from wheelyard.plan.settings import read_toml
 
 # On bytes, so that an edit keeps the file's encoding and line endings.
 _START = rb"(?m)^(?:\xef\xbb\xbf)?"
@@ -32,7 +35,8 @@ _PATTERNS = {
 _PLAIN = re.compile(_START + rb"\s*(?P<version>[^#\s\xef]\S*)")
 _USUAL = ("version.py", "version.txt", "VERSION", "pyproject.toml", "setup.cfg", "setup.py")
 _IN_PACKAGE = re.compile(r"((src|python)/)?\w+/(__init__|_?version|__version__|__about__)\.py")
-PARTS = ("major", "minor", "patch", "rc", "post")
+_REQUIREMENT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
+_PIN = re.compile(rb"(?P<start>(?P<name>[\w.-]+)(?:\[[\w, -]*\])? *== *)(?P<version>[\w.!]+)")
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,20 @@ def version_sites(root: Path, package: Package) -> list[Site]:
     """The first is the package's version. The others repeat it."""
     folder = root / package.path
     if not folder.is_dir():
-        raise SettingsError(f"The folder of {package}, {package.path}, does not exist.")
-    if package.version_file:
-        if not (site := _site(folder / package.version_file)):
+        raise SettingsError(
+            f"The folder of {package}, {package.path}, does not exist.",
+            "If it is in a submodule, run `git submodule update --init`.",
+        )
+    if named := package.settings.version_file:
+        if not (site := _site(folder / named)):
             raise SettingsError(
-                f"version-file names {package.version_file}, but no version is written there.",
+                f"version-file names {named}, but no version is written there.",
                 'It needs a line such as __version__ = "1.0.0", or to be a text file with just '
                 "that number.",
             )
         return [site]
+    if package.name and package.settings.version_env:
+        return []  # whatever its files say is only a fallback
     sites = [site for path in _candidates(folder) if (site := _site(path))]
     if sites and sites[0].path.parent != folder and len({each.version for each in sites}) > 1:
         names = ", ".join(str(each.path.relative_to(root)) for each in sites)
@@ -127,22 +136,56 @@ def shared_version(plan: Plan) -> Version | None:
     return sites[0].version if sites else None
 
 
-def next_version(current: Version, part: str) -> Version:
-    """From a release candidate, a part that it has already raised gives its final release."""
-    release, epoch = (*current.release, 0, 0)[:3], f"{current.epoch}!"
-    is_early = current.is_prerelease and current.post is None
-    if part == "post":
-        if is_early:
-            raise SettingsError(f"{current} is not a final release, so it has no post-release.")
-        return Version(f"{current.base_version}.post{(current.post or 0) + 1}")
-    if part == "rc":
-        number = (
-            current.pre[1] + (current.dev is None) if current.pre and current.pre[0] == "rc" else 1
+def tagged_versions(git: Git, *which: str) -> list[Version]:
+    return released_in(git("tag", "--list", "--no-column", "v*", *which).split())
+
+
+def released_in(tags: Iterable[str]) -> list[Version]:
+    versions = []
+    for name in tags:
+        with suppress(InvalidVersion):
+            versions += [Version(name)] if name.startswith("v") else []
+    return versions
+
+
+def current_version(plan: Plan) -> Version:
+    """From the files, or for a project that has it in none, from the tag on this commit."""
+    version = plan.nightly or shared_version(plan)
+    version = version or max(tagged_versions(Git(plan.root), "--points-at", "HEAD"), default=None)
+    if not version:
+        raise SettingsError(
+            "No file has the project's version.",
+            "Name the file in version-file. If the build takes it from git, make the tag first.",
         )
-        return Version(
-            f"{current.base_version if is_early else next_version(current, 'patch')}rc{number}"
-        )
-    index = PARTS.index(part)
-    step = 0 if is_early and not any(release[index + 1 :]) else 1
-    raised = (*release[:index], release[index] + step, 0, 0)[:3]
-    return Version(epoch + ".".join(map(str, raised)))
+    return version
+
+
+def version_variables(plan: Plan) -> dict[str, str]:
+    """Every build gets them all, since one package may pin another."""
+    names = [name for each in plan.packages if (name := each.settings.version_env)]
+    return dict.fromkeys(names, str(current_version(plan))) if names else {}
+
+
+def version_edits(plan: Plan, version: Version) -> dict[Path, bytes]:
+    """The files that hold the version, or pin another of the packages to it, with this one."""
+    sites = [site for package in plan.packages for site in version_sites(plan.root, package)]
+    edits = {site.path: site.rewritten(version) for site in sites}
+    old = {str(site.version).encode() for site in sites}
+    main = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name")
+    names = {
+        canonicalize_name(str(each))
+        for each in (main, *(each.name for each in plan.packages))
+        if each
+    }
+
+    def update(pin: re.Match[bytes]) -> bytes:
+        is_ours = canonicalize_name(pin["name"].decode()) in names and pin["version"] in old
+        return pin["start"] + str(version).encode() if is_ours else pin[0]
+
+    for package in plan.packages:
+        for name in Git(plan.root / package.path).files("--", *_REQUIREMENT_FILES):
+            path = plan.root / package.path / name
+            content = edits.get(path) or path.read_bytes()
+            if (updated := _PIN.sub(update, content)) != content:
+                edits[path] = updated
+    return edits

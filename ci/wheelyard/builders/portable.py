@@ -1,0 +1,93 @@
+"""Packages whose one wheel serves every Python and platform, and the sdists that are published."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+from wheelyard import process
+from wheelyard.builders.backend import build_requirements, make_sdist, ready_backend, sources_of
+from wheelyard.builders.diagnosis import explain
+from wheelyard.builders.source import Snapshot, take_snapshot
+from wheelyard.builders.workspace import Job
+from wheelyard.errors import CheckError, ToolchainError
+from wheelyard.git import environ_outside_git
+from wheelyard.plan.builders import LOCAL, local_refusal, obstacle
+from wheelyard.plan.cells import Cell
+from wheelyard.plan.environment import without_tokens
+from wheelyard.plan.matrix import LOGS, Plan
+from wheelyard.plan.packages import Package
+from wheelyard.plan.version_files import version_variables
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.lockfile import Lock
+from wheelyard.wheel.artifact import Artifact, copy_stamped
+
+
+def build_all_portable(plan: Plan) -> None:
+    with take_snapshot(plan, Cache.from_environment()) as snapshot:
+        for package in plan.packages:
+            if not package.is_per_cell:
+                print(build_portable(plan, snapshot, package).path)
+
+
+def build_portable(plan: Plan, snapshot: Snapshot, package: Package) -> Artifact:
+    """Puts its wheel in `dist/`, and its sdist if it is pure. Returns the wheel."""
+    print(f"Building {package}.", flush=True)
+    with Cache.from_environment().work_folder() as folder:
+        build = _build_pure if package.kind == "pure" else _build_with_toolchain
+        build(plan, snapshot, package, folder)
+        *sdists, wheel = sorted((folder / "out").iterdir(), key=lambda path: path.suffix)
+        if not wheel.name.endswith("-none-any.whl"):
+            raise CheckError(
+                f"{package} is listed as {package.kind}, but it built {wheel.name}, which is not "
+                "for every platform.",
+                'Set its kind = "cells".',
+            )
+        for sdist in sdists:
+            copy_stamped(sdist, plan.dist, snapshot.source)
+        return copy_stamped(wheel, plan.dist, snapshot.source)
+
+
+def _build_pure(plan: Plan, snapshot: Snapshot, package: Package, folder: Path) -> None:
+    from uv import find_uv_bin
+
+    project = snapshot.copy_to(folder / "src", package.path)
+    env = without_tokens(environ_outside_git()) | version_variables(plan)
+    env["PATH"] = os.pathsep.join([str(Path(find_uv_bin()).parent), *os.get_exec_path(env)])
+    env["UV_CACHE_DIR"] = str(Cache.from_environment().downloads / "uv")
+    command = [sys.executable, "-P", "-m", "build", "--installer=uv", f"--outdir={folder}/out"]
+    command += [] if package.settings.sdist else ["--wheel"]
+    finished = process.attempt([*command, project], cwd=folder, env=env)
+    if finished.status:
+        raise explain(finished.output, plan.root / package.path, project)
+
+
+def _build_with_toolchain(plan: Plan, snapshot: Snapshot, package: Package, folder: Path) -> None:
+    cell = plan.toolchain_cell(package)
+    refusal = local_refusal(plan.settings.compatibility, cell.target, cell.platform, cell.toolkit)
+    if reason := refusal or obstacle(
+        LOCAL, None, cell.python, cell.target, cell.platform, cell.host
+    ):
+        raise ToolchainError(f"{package} cannot be built with the toolchain of {cell}: {reason}.")
+    (plan.root / LOGS).mkdir(parents=True, exist_ok=True)
+    with (plan.root / LOGS / f"{package}.log").open("w", encoding="utf-8") as log:
+        job = _local_job(plan, cell, log)
+        sources = sources_of(job, snapshot, package, folder / "sdist")
+        requires = build_requirements(snapshot.project / package.path)
+        with ready_backend(job, "wheel", requires, sources.fill, sources.version) as backend:
+            backend.build(folder / "out")
+
+
+def build_sdist(plan: Plan, snapshot: Snapshot, package: Package, cell: Cell) -> Artifact:
+    """With that cell's torch, which a setup.py may import."""
+    print(f"Building the sdist of {package}.", flush=True)
+    job = _local_job(plan, cell, None)
+    with job.cache.work_folder() as folder:
+        sdist = make_sdist(job, snapshot, package.path, folder / "out")
+        return copy_stamped(sdist, plan.dist, snapshot.source)
+
+
+def _local_job(plan: Plan, cell: Cell, log: TextIO | None) -> Job:
+    cell, lock = replace(cell, builder=LOCAL), Lock.load(plan.root)
+    return Job(plan, cell, Cache.from_environment(), lock, plan.settings.plain, log, lambda _: None)

@@ -1,0 +1,1 @@
+"""The kernels of wheelyard-example, as a cubin for each GPU."""

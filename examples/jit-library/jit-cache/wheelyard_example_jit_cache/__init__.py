@@ -1,0 +1,1 @@
+"""The modules of wheelyard-example, compiled ahead of time."""

@@ -1,0 +1,3 @@
+from wheelyard.sessions import register
+
+register()

@@ -1,0 +1,1 @@
+from wheelyard.tasks import ns  # noqa: F401

@@ -1,0 +1,105 @@
+"""Tests in parts, and what a release makes of their reports."""
+
+import os
+
+import pytest
+
+from projects import environment_of, job_for, run, write_files
+from wheels import make_wheel
+from wheelyard.errors import SettingsError, WheelyardError
+from wheelyard.plan.shards import Shard, all_shards
+from wheelyard.testing.jit import Watch
+from wheelyard.testing.report import Results, hashes_of
+from wheelyard.testing.running import run_tests
+from wheelyard.wheel.artifact import Artifact
+
+TESTS = """
+import os, pytest
+@pytest.mark.parametrize("name", {"a", "b", "c", "d", "e", "f", "g"})
+def test_one(name):
+    with open(os.environ["RAN"], "a") as ran:
+        ran.write(name)
+"""
+
+
+@pytest.fixture
+def results(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAN", str(tmp_path / "ran"))
+
+    def results(command, count, tests=TESTS):
+        extra = f"test-command = '{command}'\ntest-requires = ['pytest', 'pytest-xdist']"
+        skipped = "import pytest\npytest.skip('no GPU', allow_module_level=True)"
+        project.write({"tests/test_it.py": tests, "tests/test_gpu.py": skipped})
+        plan = project.configure("cpu", torch=False, extra=extra).plan()
+        wheels = [Artifact.read(make_wheel(tmp_path, {"data/a.txt": ""}, version="1.0+cpu"))]
+        reports = run_tests(plan, plan.cells[0], wheels, project.root, None, all_shards(count))
+        return Results.among(reports, plan.cells[0], hashes_of(wheels), None)
+
+    return results
+
+
+@pytest.mark.parametrize(
+    ("command", "count"), [("pytest", 3), ("pytest -n2 tests", 2), ("pytest", 9)]
+)
+def test_the_shards_run_each_test_once(results, tmp_path, command, count):
+    found = results(command, count)
+    assert sorted((tmp_path / "ran").read_text()) == list("abcdefg")
+    assert (found.passing.passed, found.passing.skipped_for_gpu) == (7, 1)
+    sizes = [each.passed for each in found.reports.values()]
+    assert max(sizes) - min(sizes) == 1
+
+
+def test_shards_that_saw_different_tests_do_not_pass(results):
+    found = results("pytest", 2, TESTS.replace('"b"', "os.urandom(8).hex()"))
+    assert (found.passing, "collected different tests" in found.problem) == (None, True)
+
+
+def test_a_suite_without_tests_fails_in_every_shard(results):
+    assert (
+        "failed for 3.12-cpu (shard 1/2), 3.12-cpu (shard 2/2)" in results("pytest", 2, "").problem
+    )
+
+
+def test_another_command_must_split_itself(results, tmp_path):
+    assert "ran no pytest to split" in results("true", 2).reports[Shard(1, 2)].failure
+    assert results('echo {shard} of {shards} >> "$RAN"', 2).passing
+    assert (tmp_path / "ran").read_text() == "1 of 2\n2 of 2\n"
+
+
+@pytest.mark.parametrize("text", ["0/5", "6/5", "2", "2/0", "-1/2", ""])
+def test_what_is_no_shard(text):
+    with pytest.raises(SettingsError, match="The first of five is 1/5"):
+        Shard.parse(text)
+
+
+def test_r9_a_shard_that_leaves_no_report(world, tmp_path):
+    (whole,) = world.root.glob("dist/reports/*cpu*")
+    whole.unlink()
+    for shard in ("1/3", "3/3"):
+        world.project.command("nox", "-s", "test-3.12-cpu", "--", "--shard", shard)
+    done = world.invoke("report", check=False)
+    assert (done.returncode, "no test report for 3.12-cpu (shard 2/3)" in done.stdout) == (1, True)
+    elsewhere = (world.root / "dist").rename(tmp_path / "artifacts")
+    (elsewhere / "reports/3.12-cpu.2of3.test.json").write_text('{"cell": "3.12-cpu", "whe')
+    with pytest.raises(WheelyardError, match=r"no test report for 3.12-cpu \(shard 2/3\)"):
+        world.release(wheels=elsewhere)
+    assert world.is_untouched()
+    elsewhere.rename(world.root / "dist")
+    output = world.invoke("release", "-y").stdout
+    assert [f"(shard {each}):" in output for each in all_shards(3)] == [False, True, False]
+
+
+@pytest.mark.parametrize("compiler", ["", "/usr/bin/env g++", "/usr/bin/g++"])
+def test_the_watch_sees_what_ninja_links_and_nothing_else(project, tmp_path, compiler):
+    ninja = environment_of(job_for(project.configure("cpu", torch=False).plan())).path / "bin"
+    rules = (
+        "rule link\n  command = $${CXX:-c++} -shared $in -o $out\nbuild own$ name.so: link a.cpp\n"
+    )
+    write_files(tmp_path, {"a.cpp": "int a;", "build.ninja": rules})
+    watch = Watch(tmp_path / "watch")
+    env = watch.around(os.environ | {"PATH": f"{ninja}:{os.defpath}", "CXX": compiler})
+    run("g++", "-shared", "a.cpp", "-o", "generated.so", cwd=tmp_path, env=env)
+    run("ninja", cwd=tmp_path, env=env)
+    assert watch.misses() == {
+        "own name": [os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")]
+    }
