@@ -60,12 +60,8 @@ def projects(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Time wheelyard beside its peers: all benchmarks, or one such as `-- large_audit`"""
     session.install("-e", "./ci[bench]")
-    for name in session.posargs[:1] or (
-        "large_audit",
-        "large_merge",
-        "large_index",
-        "five_pythons",
-    ):
+    large = ("large_audit", "large_merge", "large_finish", "large_index")
+    for name in session.posargs[:1] or ("start_up", *large, "scaling", "builds", "results"):
         session.run("python", f"benchmarks/{name}.py", *session.posargs[1:])
 
 

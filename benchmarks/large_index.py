@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from large_merge import TAG, write
-from measuring import Cost, measure, median, print_costs
+from measuring import Cost, compare, measure, median
 from wheelyard.index.manifest import Record
 from wheelyard.index.store import FolderIndex, Site
 from wheelyard.plan.settings import parse_settings
@@ -15,8 +15,8 @@ RUNS = 5
 URL = "https://example.invalid/wheels"
 
 
-def old_records() -> list[Record]:
-    """Five projects, with a hundred releases for four targets and five Pythons."""
+def old_records(releases: int = 100) -> list[Record]:
+    """Five projects, with these releases for four targets and five Pythons."""
     return [
         Record(
             name=(
@@ -32,7 +32,7 @@ def old_records() -> list[Record]:
             requires_python=">=3.10",
         )
         for project in range(5)
-        for release in range(100)
+        for release in range(releases)
         for target in ("cpu", "cu126", "cu128", "cu130")
         for version in [f"1.{release}+{target}"]
         for python in range(310, 315)
@@ -69,11 +69,13 @@ def main() -> None:
         ]
         (folder / "old.json").write_text("\n".join(lines[:-1]))
         (folder / "new.json").write_text("\n".join(lines))
-        print_costs(
+        compare(
+            "One wheel into an index of 10,000",
+            2,
             {
                 "dumb-pypi": median(peer(folder) for _ in range(RUNS)),
                 "invoke index": median(own(folder, records) for _ in range(RUNS)),
-            }
+            },
         )
 
 

@@ -10,7 +10,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from measuring import Cost, measure, median, print_costs
+from measuring import Cost, compare, measure, median
 from published import FOLDER, LINUX, download
 from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import Expectations
@@ -19,6 +19,11 @@ from wheelyard.wheel.rewriting import Content, contents, write_wheel
 from wheelyard.wheel.stream import open_archive
 
 TAG = "cp310-abi3-manylinux_2_28_x86_64"
+RELABEL = """
+import sys, pathlib
+from wheelyard.wheel.artifact import Artifact, copy_unlabelled
+copy_unlabelled(Artifact.read(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]))
+"""
 MODULE = """
 #include <Python.h>
 void scale(float* x) { for (int i = 0; i < 4096; ++i) x[i] *= 3; }
@@ -56,15 +61,26 @@ def large_inputs(folder: Path, copies: int) -> list[Path]:
 
 
 def by_hand(folder: Path, inputs: list[Path]) -> Cost:
-    """Both are unpacked, and one tree is packed. It has no loader, and one copy of the module."""
+    """All are unpacked, and one tree is packed. It has no loader, and one copy of the module."""
     costs = [measure("wheel", "unpack", each, "-d", folder / "trees") for each in inputs]
-    first, second = sorted((folder / "trees").iterdir())
-    for tree in (second / "big").glob("cu*"):
+    first, *others = sorted((folder / "trees").iterdir())
+    for tree in (each for other in others for each in other.glob("big/cu*")):
         tree.rename(first / "big" / tree.name)
     costs.append(measure("wheel", "pack", first, "-d", folder / "trees"))
     shutil.rmtree(folder / "trees")
     walls, cpus, megabytes = zip(*costs, strict=True)
     return Cost(sum(walls), sum(cpus), max(megabytes))
+
+
+def time_relabel(folder: Path) -> None:
+    """The step of `invoke release` that takes a label off for PyPI."""
+    wheel = download("sgl-kernel", "0.3.21", FOLDER, LINUX)
+    own = median(measure("python", "-c", RELABEL, wheel, folder) for _ in range(3))
+    compare(
+        "Relabelling of 536 MB",
+        15,
+        {"wheel unpack, pack": by_hand(folder, [wheel]), "wheelyard": own},
+    )
 
 
 def check(folder: Path, merged: Path) -> None:
@@ -123,11 +139,15 @@ def main() -> None:
         if is_huge:
             print(f"It took {own.wall:.1f} s and {own.megabytes:.0f} MB.")
         else:
-            print_costs(
-                {"wheel unpack and wheel pack": by_hand(folder, inputs), "wheelyard merge": own}
+            compare(
+                "Merge of two 514 MB wheels",
+                15,
+                {"wheel unpack, pack": by_hand(folder, inputs), "wheelyard merge": own},
             )
         check(folder, *(folder / "out").iterdir())
         time_loader(folder)
+        if not is_huge:
+            time_relabel(folder)
 
 
 if __name__ == "__main__":

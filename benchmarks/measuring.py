@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from results import Row, record
+
 
 class Cost(NamedTuple):
     wall: float
@@ -37,10 +39,10 @@ def median(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
-def print_costs(costs: dict[str, Cost]) -> None:
+def compare(work: str, goal: float, costs: dict[str, Cost]) -> None:
     """The peer comes first, and wheelyard last."""
     print(f"{'':32}{'Wall s':>8}{'CPU s':>8}{'MB':>8}")
     for title, cost in costs.items():
         print(f"{title:32}{cost.wall:8.2f}{cost.cpu:8.2f}{cost.megabytes:8.0f}")
-    peer, *_, own = costs.values()
-    print(f"{'Ratio':32}{peer.wall / own.wall:8.1f}{peer.cpu / own.cpu:8.1f}")
+    (name, peer), (_, own) = costs.items()
+    record(Row(work, f"`{name}`", "Wall s", peer.wall, own.wall, goal))

@@ -16,7 +16,7 @@ from wheelyard.wheel.archive import unpack_sdist
 
 FOLDER = Path(__file__).parents[1] / ".nox/published"
 LINUX, WINDOWS = "x86_64-manylinux_2_28", "x86_64-pc-windows-msvc"
-PYTHONS = ["3.8", "3.9", "3.10", "3.11", "3.12"]
+PYTHONS = ("3.8", "3.9", "3.10", "3.11", "3.12")
 
 _SETTINGS = """
 [tool.wheelyard]
@@ -25,7 +25,7 @@ env = {{ {env} }}
 
 [tool.wheelyard.targets.cu121]
 torch = ["2.4.1"]
-archs = ["8.0", "9.0"]
+archs = {archs}
 """
 
 
@@ -34,6 +34,8 @@ class Published:
     name: str
     version: str
     env: str = ""
+    pythons: tuple[str, ...] = PYTHONS
+    archs: tuple[str, ...] = ("8.0", "9.0")
 
     def adopt(self) -> Path:
         """A fresh copy of the project, ready for `nox`."""
@@ -41,7 +43,9 @@ class Published:
         shutil.rmtree(project, ignore_errors=True)
         unpack_sdist(download(self.name, self.version, FOLDER), project)
         with (project / "pyproject.toml").open("a") as settings:
-            settings.write(_SETTINGS.format(pythons=PYTHONS, env=self.env))
+            settings.write(
+                _SETTINGS.format(pythons=[*self.pythons], env=self.env, archs=[*self.archs])
+            )
         (project / "noxfile.py").write_text("from wheelyard.sessions import register\nregister()\n")
         (project / "tasks.py").write_text("from wheelyard.tasks import ns\n")
         return project
@@ -49,6 +53,7 @@ class Published:
 
 def download(name: str, version: str, folder: Path, platform: str | None = None) -> Path:
     """The wheel for CPython 3.12 on `platform`, or with None the sdist."""
+    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
         # uv finds the file on whatever index this machine uses. Given the metadata, it does so
         # without running the project's setup.py.
@@ -71,9 +76,14 @@ def download(name: str, version: str, folder: Path, platform: str | None = None)
 
 
 NERFACC = Published("nerfacc", "0.5.3")
-PROJECTS = (
-    NERFACC,
-    Published("torchsort", "0.1.10"),
-    # Without this, the project tries to download a wheel instead of compiling.
-    Published("causal-conv1d", "1.7.0", 'CAUSAL_CONV1D_FORCE_BUILD = "TRUE"'),
+TORCHSORT = Published("torchsort", "0.1.10")
+# Without this, the project tries to download a wheel instead of compiling.
+CAUSAL_CONV1D = Published("causal-conv1d", "1.7.0", 'CAUSAL_CONV1D_FORCE_BUILD = "TRUE"')
+SMALL = tuple(
+    Published(name, version, pythons=PYTHONS[-3:], archs=("7.5", "8.0", "8.6", "9.0"))
+    for name, version in (
+        ("torch-linear-assignment", "0.0.6"),
+        ("spatial-correlation-sampler", "0.5.0"),
+    )
 )
+PROJECTS = (NERFACC, TORCHSORT, CAUSAL_CONV1D, *SMALL)

@@ -1,12 +1,16 @@
 """When `<torch/extension.h>` may be narrowed, against real torch headers."""
 
+from pathlib import Path
+
 import pytest
 
 from projects import Project, job_for, sandbox
 from wheelyard.audit.facts.reading import read_host_facts
+from wheelyard.compiler.bodies import with_bodies, without_bodies
 from wheelyard.compiler.config import LauncherConfig
 from wheelyard.compiler.declarations import declared, outline
 from wheelyard.compiler.narrowing import Unit
+from wheelyard.compiler.overlays import overlays_for
 from wheelyard.compiler.preprocessed import Preprocessed
 
 HEADER = "#include <torch/extension.h>\n"
@@ -29,11 +33,12 @@ def objection(plan):
             box.run("g++", "-E", "-dD", *first, *flags, "-o", "a.ii")
             return Preprocessed.parse((box.source / "a.ii").read_text())
 
-        def objection(code, level="types"):
+        def objection(code, level=0):
             (box.source / "a.cpp").write_text(f"{HEADER}{code}\n")
-            overlay = f"{config.roots['narrowed']}/{level}"
             unit = Unit(preprocess(), config.is_provided)
-            return unit.objection(preprocess(f"-I{overlay}"), overlay)
+            overlay = list(overlays_for(unit))[level]
+            folder = overlay.write(Path(config.roots["narrowed"]))
+            return unit.objection(preprocess(f"-I{folder}", *overlay.flags), str(folder))
 
         yield objection
 
@@ -42,6 +47,7 @@ def objection(plan):
     "code",
     [
         SIMPLE,
+        f'{SIMPLE}\nPYBIND11_MODULE(ext, m) {{ m.def("doubled", &doubled); }}',
         "#include <ATen/cuda/CUDAContext.h>\nauto s = at::cuda::getCurrentCUDAStream();",
         '// py::object PY_VERSION_HEX\nconst char* s = "torch::nn";',
         "int f(torch::Tensor t) { int nn = 1, digit = 2; return t.data().size(nn + digit); }",
@@ -69,8 +75,13 @@ def test_code_that_means_the_same(objection, code):
         ("namespace torch { bool b = cuda::is_available(); }", "uses torch::cuda"),
         ("void save(...);\nvoid f(torch::Library& x) { save(x, 1); }", "::save"),
         ("auto h = std::hash<c10::TensorType>();", "uses std::hash"),
+        ("#ifdef AT_PER_OPERATOR_HEADERS\nint v;\n#endif", "macro AT_PER_OPERATOR_HEADERS"),
         # These would only fail to compile.
-        ("py::object f();", "uses py"),
+        ("PyObject* f();", "uses PyObject"),
+        (
+            "py::object f(); auto d = torch::python::detail::py_object_to_device(f());",
+            "torch::python",
+        ),
         ("torch::nn::Linear layer(1, 1);", "uses torch::nn"),
     ],
 )
@@ -79,7 +90,7 @@ def test_code_that_could_change(objection, code, reason):
 
 
 def test_the_frontend_does_not_need_python(objection):
-    assert objection("torch::nn::Linear layer(1, 1);", "all") is None
+    assert objection("torch::nn::Linear layer(1, 1);", -1) is None
 
 
 def test_a_kernel_that_includes_the_header_is_compiled_once_for_all_pythons(plan):
@@ -93,7 +104,57 @@ def test_a_kernel_that_includes_the_header_is_compiled_once_for_all_pythons(plan
             assert "torch/types.h" in inputs
             assert "Python.h" not in inputs
             assert "torch/nn.h" not in inputs
+            assert "ops/zeros_like.h" in inputs
+            assert "ops/fft_fft2.h" not in inputs
+            # gcc got the bodies that nvcc's front ends did not.
+            assert b"wheelyard body" not in (box.source / "k.o").read_bytes()
     assert [event.outcome for event in events] == ["compiled", "hit"]
+
+
+def test_every_overload_of_a_named_operator_stays(plan):
+    code = """
+        #define CALL(name) at::name##_out
+        void f(at::Tensor x) { CALL(cumsum)(x, x, 0); max(x, x);
+            at::__and__(x, 1); at::native::relu(x); }
+    """
+    with sandbox(job_for(plan), {"a.cpp": HEADER + code}) as box:
+        event = box.compile("g++", *box.torch_flags, "-c", "a.cpp", "-o", "a.o")
+        assert event.note == "narrowed to the operators it names"
+        assert "at::_ops::max_other::call" in box.run("nm", "-C", "a.o").stdout
+
+
+def test_only_the_bodies_that_no_gpu_code_can_need_are_hidden():
+    text = """
+# 1 "/build/torch/include/ATen/a.h"
+namespace at { inline int plain(int x = {}, S s = S{1}) { return HIDDEN["}"]; }
+struct __attribute__((visibility("default"))) A : B<int> {
+  A() : member(1) { HIDDEN; }
+ public:
+  bool operator==(const A&) const noexcept { return HIDDEN('{');
+# 9 "/build/torch/include/ATen/a.h" 3
+  }
+  constexpr int constant() const { return KEPT; }
+  auto deduced() { return KEPT; }
+  template <class F> void call(F f, int x = {}) { KEPT; }
+  template <class F> A(F f) : one{1}, two(2) { KEPT; }
+  __attribute__((host)) __attribute__((device)) int both() { return KEPT; }
+  void launches() { KEPT<<<1, 1>>>(); }
+};
+template <class T> struct C { void member() { KEPT; } };
+inline Callback lambda = [](int) { KEPT; };
+}
+# 1 "/build/torch/include/ATen/native/cuda/b.h"
+inline void launcher() { KEPT; }
+# 1 "/build/src/own.h"
+inline void own() { KEPT; }
+"""
+    lean, bodies = without_bodies(text)
+    assert ("HIDDEN" in lean, len(bodies)) == (False, 3)
+    assert (lean.count("KEPT"), lean.count("\n")) == (text.count("KEPT"), text.count("\n"))
+    assert (
+        with_bodies(lean.replace(";__builtin", ";\n# 5\n__builtin"), bodies).split() == text.split()
+    )
+    assert with_bodies(lean.replace("{(void)", "(void)"), bodies) is None
 
 
 def test_a_narrowed_file_that_fails_is_compiled_plainly(plan):

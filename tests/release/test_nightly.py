@@ -110,6 +110,15 @@ def test_old_nightlies_are_pruned_index_first_and_releases_never(world):
     world.assert_no_dead_link()
 
 
+def test_a_nightly_that_another_index_lists_is_kept_until_its_time(world):
+    settings = (world.root / "pyproject.toml").read_text()
+    world.project.write({"pyproject.toml": f"{settings}keep-nightlies = 2\n"})
+    world.project.git("push", "-q", "origin", "HEAD:refs/tags/nightly-v1.0.1-20270101")
+    world.project.git("commit", "-qam", "keep two")
+    nightly(world, "20270102")
+    assert "20270101" in world.state()["tags"]
+
+
 PURE = """
 [tool.wheelyard]
 kind = "pure"

@@ -2,14 +2,15 @@
 
 import os
 
+import msgspec
 import pytest
 
-from projects import environment_of, job_for, run, write_files
+from projects import conda_programs, environment_of, job_for, run, write_files
 from wheels import make_wheel
 from wheelyard.errors import SettingsError, WheelyardError
 from wheelyard.plan.shards import Shard, all_shards
 from wheelyard.testing.jit import Watch
-from wheelyard.testing.report import Results, hashes_of
+from wheelyard.testing.report import Report, Results, hashes_of
 from wheelyard.testing.running import run_tests
 from wheelyard.wheel.artifact import Artifact
 
@@ -58,6 +59,31 @@ def test_a_suite_without_tests_fails_in_every_shard(results):
     assert (
         "failed for 3.12-cpu (shard 1/2), 3.12-cpu (shard 2/2)" in results("pytest", 2, "").problem
     )
+
+
+def test_an_empty_second_run_is_not_excused(results):
+    assert "The tests failed" in results("pytest && mkdir -p none && pytest none", 2).problem
+
+
+def test_a_pytest_within_a_test_is_not_split(results):
+    inner = "\ndef test_outer():\n    assert pytest.main(['-k', 'test_one', '--co']) == 0\n"
+    assert results("pytest", 2, TESTS + inner).passing.passed == 8
+
+
+def test_a_failed_shard_is_not_overruled_by_another_split(project):
+    cell = project.configure("cpu", extra="test-command = 'x'\ntest-shards = 2").plan().cells[0]
+    whole = Report(cell=str(cell), wheels={}, source=None, command="x")
+    failed = msgspec.structs.replace(whole, shard=Shard(2, 2), failure="Wrong sums")
+    assert Results.among([whole], cell, {}, None).passing
+    assert not Results.among([whole, failed], cell, {}, None).passing
+
+
+def test_the_watch_works_behind_ccaches_links(tmp_path):
+    (tmp_path / "c++").symlink_to(conda_programs("ccache") / "ccache")
+    env = Watch(tmp_path / "watch").around(
+        {"PATH": f"{tmp_path}:{os.defpath}", "HOME": str(tmp_path)}
+    )
+    assert "Free Software" in run("timeout", "20", "c++", "--version", env=env).stdout
 
 
 def test_another_command_must_split_itself(results, tmp_path):

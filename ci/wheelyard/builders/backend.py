@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,7 +28,8 @@ from wheelyard.builders.source import Snapshot
 from wheelyard.builders.workspace import Job, Workspace, clean_workspace
 from wheelyard.errors import BuildError, SettingsError
 from wheelyard.plan.packages import Package
-from wheelyard.plan.version_files import current_version
+from wheelyard.plan.settings import read_toml
+from wheelyard.plan.version_files import shared_version
 from wheelyard.plan.versions import dotted
 from wheelyard.wheel.archive import unpack_sdist
 from wheelyard.wheel.artifact import Artifact
@@ -41,7 +43,7 @@ class Sources:
 
     fill: Callable[[Path], Path]
     """Puts them in a folder, and returns the project in it."""
-    version: str
+    version: str | None
     """Without any label that the project added."""
 
 
@@ -61,10 +63,12 @@ class Backend:
     def unmet_requirements(self) -> list[str]:
         """Those that the backend names only when asked, such as `setup_requires`."""
         site = [str(self.workspace.environment.site)]
-        installed = {
+        installed: dict[str, str] = {
             canonicalize_name(each.name): each.version
             for each in importlib.metadata.distributions(path=site)
         }
+        if self._asks_for_nothing(installed):
+            return []
         python = dotted(self.workspace.job.cell.python.version)
         markers = {"python_version": python, "python_full_version": python}
         with self._builder() as (builder, settings):
@@ -76,6 +80,25 @@ class Backend:
             and (not each.marker or each.marker.evaluate(markers))
             and not (name in installed and each.specifier.contains(installed[name], True))
         ]
+
+    def _asks_for_nothing(self, installed: Mapping[str, str]) -> bool:
+        """Asking runs setup.py, which imports torch. From 70.1, setuptools needs no `wheel`."""
+        settings = self.project / "pyproject.toml"
+        table = read_toml(settings).get("build-system", {}) if settings.exists() else {}
+        backend = table.get("build-backend", "setuptools.build_meta").partition(":")[0]
+        if backend != "setuptools.build_meta" or Version(
+            installed.get("setuptools", "0")
+        ) < Version("70.1"):
+            return False
+        scripts = (
+            path
+            for suffix in ("py", "cfg", "toml")
+            for path in self.workspace.source.rglob(f"*.{suffix}")
+        )
+        return not any(
+            path.is_file() and re.search(rb"setup[_-]requires", path.read_bytes())
+            for path in scripts
+        )
 
     def build(self, folder: Path) -> Path:
         with self._builder() as (builder, settings):
@@ -141,9 +164,8 @@ def make_sdist(job: Job, snapshot: Snapshot, path: str, folder: Path) -> Path:
 def sources_of(job: Job, snapshot: Snapshot, package: Package, folder: Path) -> Sources:
     """Its sdist, made in `folder`, or the whole checkout for a package that has none."""
     if not package.settings.sdist:
-        return Sources(
-            lambda to: snapshot.copy_to(to, package.path), str(current_version(job.plan))
-        )
+        known = job.plan.nightly or shared_version(job.plan)
+        return Sources(lambda to: snapshot.copy_to(to, package.path), str(known) if known else None)
     sdist = make_sdist(job, snapshot, package.path, folder)
     version = Version(str(Artifact.read(sdist).fields["Version"]))
     return Sources(partial(unpack_sdist, sdist), version.public)

@@ -129,7 +129,13 @@ def make_workspace(
         version=version,
         cpu_level=job.level.name if job.level else BASELINE,
     )
-    return Workspace(job, path, source, environment, variables | version_variables(job.plan))
+    variables |= version_variables(job.plan)
+    if not job.plain:
+        # The wheel is compressed once, after its last change.
+        (path / "distutils.cfg").write_text("[bdist_wheel]\ncompression = stored\n")
+        variables = {"DIST_EXTRA_CONFIG": str(path / "distutils.cfg"), **variables}
+        variables["WHEELYARD_JOBS"] = str(job.jobs)
+    return Workspace(job, path, source, environment, variables)
 
 
 def _launcher_config(

@@ -16,7 +16,8 @@ from wheelyard.compiler.budget import job_slots
 from wheelyard.compiler.command import ARCH, COMPILE, HIP_ARCH, HOST_COMPILER, Compile
 from wheelyard.compiler.config import NESTED, LauncherConfig, absolute
 from wheelyard.compiler.depfile import read_depfile
-from wheelyard.compiler.narrowing import BINDING, OVERLAYS, Unit
+from wheelyard.compiler.narrowing import BINDING, Unit
+from wheelyard.compiler.overlays import overlays_for
 from wheelyard.compiler.preprocessed import Preprocessed
 from wheelyard.compiler.store import Built, ObjectStore
 
@@ -77,29 +78,36 @@ class Compilation:
         return job_slots(Path(self.config.locks), self.config.jobs, wanted)
 
     def _compile_narrowest(self, threads: int) -> Result:
-        if self._is_binding:
-            return self._compile(threads, "binds to Python")
-        can_narrow = "torch" in self.config.roots and self.command.tool != "hipcc"
-        full = self._preprocess() if can_narrow else None
-        unit = Unit(full, self.config.is_provided) if full else None
-        if not unit or not unit.can_shrink:
+        """A shortcut that fails to compile gives way to the next, and at last to the plain way."""
+        if "torch" not in self.config.roots or self.command.tool == "hipcc":
             return self._compile(threads, "")
-        reason = None
-        for level in OVERLAYS:
-            overlay = f"{self.config.roots['narrowed']}/{level}"
-            narrowed = self._preprocess(f"-I{overlay}")
-            note = f"narrowed to torch/{level}.h" + (f": {reason}" if reason else "")
-            reason = unit.objection(narrowed, overlay) if narrowed else "needs the whole header"
+        full = self._preprocess()
+        if not full or "torch" not in map(self.config.root_of, full.files):
+            return self._compile(threads, "")
+        unit, reason = Unit(full, self.config.is_provided), None
+        hide, failures = self.command.tool == "nvcc", 0
+        for overlay in overlays_for(unit):
+            folder = overlay.write(Path(self.config.roots["narrowed"]))
+            flags = (f"-I{folder}", *overlay.flags)
+            narrowed = self._preprocess(*flags)
+            note = f"narrowed to {overlay.title}" + (f": {reason}" if reason else "")
+            reason = unit.objection(narrowed, str(folder)) if narrowed else "needs the whole header"
             if reason:
                 continue
-            result = self._compile(threads, note, f"-I{overlay}")
+            result = self._compile(threads, note, *flags, hide_bodies=hide and not failures)
             own = {name for name in result.built.inputs if not self.config.is_provided(name)}
             # A header that only the GPU pass includes has not been examined.
             if result.outcome == "compiled" and own <= unit.own_files:
                 return result
-            reason = "could not be shown to mean the same"
-            break
-        return self._compile(threads, f"not narrowed: {reason}")
+            reason, failures = "could not be shown to mean the same", failures + 1
+            if result.outcome == "compiled" or failures > 1:
+                break
+        note = f"not narrowed: {reason}" if reason else ""
+        if hide and not failures:
+            result = self._compile(threads, note, hide_bodies=True)
+            if result.outcome == "compiled":
+                return result
+        return self._compile(threads, note)
 
     def _preprocess(self, *first: str) -> Preprocessed | None:
         """The host pass, with macro definitions. The real compilation reports any error."""
@@ -109,7 +117,7 @@ class Compilation:
         finished = process.attempt([*words, "-E", self.command.source, "-o", output])
         return None if finished.status else Preprocessed.parse(output.read_text(errors="replace"))
 
-    def _compile(self, threads: int, note: str, *first: str) -> Result:
+    def _compile(self, threads: int, note: str, *first: str, hide_bodies: bool = False) -> Result:
         depfile = self.scratch / "compiled.d"
         digest = keys.command_digest(self.config, self.command)
         words = self._start(*first) + self.command.words() + self._path_flags()
@@ -123,6 +131,7 @@ class Compilation:
                 words += ["--keep", f"--keep-dir={self.scratch}"]
             if not self.config.real_paths:
                 env[stages.MODULE_ID] = stages.module_id(self.command.source, digest)
+                env[stages.HIDE_BODIES] = "1" * hide_bodies
         if self.command.tool == "hipcc":
             words += [f"-cuid={digest[:16]}"]  # which would be made from this build's paths
         finished = process.attempt(words, env=env)
@@ -130,7 +139,12 @@ class Compilation:
             killed = f"{self.command.tool} was killed\n" if finished.status < 0 else ""
             return Result("failed", Built([], finished.output + killed), note)
         read = [*read_depfile(depfile), *self._hip_inputs(env)]
-        inputs = list(dict.fromkeys(map(absolute, read)))
+        # An overlay follows from the other inputs, and is not there when they are looked up.
+        inputs = [
+            name
+            for name in dict.fromkeys(map(absolute, read))
+            if self.config.root_of(name) != "narrowed"
+        ]
         return Result("compiled", Built(inputs, finished.output), note)
 
     def _hip_inputs(self, env: dict[str, str]) -> Iterator[str]:

@@ -96,7 +96,7 @@ def _opened(head: str) -> Namespace | None:
 
 def imported_namespace(head: str) -> str | None:
     """The last name in a `using namespace` directive."""
-    found = _USING_NAMESPACE.fullmatch(head)
+    found = "namespace" in head and _USING_NAMESPACE.fullmatch(head)
     return _last_name(found[1]) if found else None
 
 

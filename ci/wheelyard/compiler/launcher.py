@@ -30,7 +30,7 @@ _NATIVE = re.compile(r"-m(arch|cpu)=native\b")
 def main(work: str, tool: str, *arguments: str) -> int:
     config = LauncherConfig.load(Path(work)).within(Path.cwd())
     if tool in stages.STAGES:
-        process.become([config.tools[tool], *stages.stable_arguments(config, list(arguments))])
+        return stages.run_stage(config, tool, list(arguments))
     flags = _flags(config, tool, list(arguments))
     is_probe = "CMakeFiles" in Path.cwd().parts  # where CMake tries compilers and flags out
     is_cacheable = NESTED not in os.environ and not is_probe

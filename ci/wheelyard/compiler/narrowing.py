@@ -1,7 +1,7 @@
 """Decides whether a source file means the same with less of `<torch/extension.h>`.
 
-That header brings in Python and all of torch's C++ frontend, which few kernels use. Without them
-a file compiles several times faster, and its object is the same for every Python. But a file can
+That header brings in Python, all operators and torch's C++ frontend, of which a file uses little.
+With less it compiles several times faster, and without Python once for all Pythons. But a file can
 also compile without them and mean something else, so success alone proves nothing.
 """
 
@@ -24,27 +24,12 @@ from wheelyard.compiler.declarations import (
 )
 from wheelyard.compiler.preprocessed import Preprocessed, only_code
 
-# Python.h includes these, and without the first two `abs(0.5)` would call C's `abs(int)`.
-_EXTENSION_H = ("torch/all.h", "math.h", "stdlib.h", "inttypes.h", "unistd.h")
-OVERLAYS: dict[str, dict[str, tuple[str, ...]]] = {
-    "types": {"extension.h": _EXTENSION_H, "all.h": ("torch/types.h", "torch/version.h")},
-    "all": {"extension.h": _EXTENSION_H},
-}
-"""Narrowest first: what each replaced header of torch includes instead."""
-
+OPERATORS = "/include/ATen/ops/"
 BINDING = re.compile(r"\bPYBIND11_MODULE\b|\bPyMODINIT_FUNC\b")
 # The check sees one Python's headers. These are the names that another's may define.
 _PYTHON_NAME = re.compile(r"_?(Py[A-Z_]|PY_|PYBIND)\w*|(HAVE|SIZEOF|ALIGNOF)_\w+")
 # Named with __COUNTER__, which the dropped headers advance. They are local to the file.
 _REGISTRATION = re.compile(r"\b(TORCH_LIBRARY\w+_)\d+\b")
-
-
-def write_overlays(folder: Path) -> None:
-    for level, headers in OVERLAYS.items():
-        (folder / level / "torch").mkdir(parents=True)
-        for header, includes in headers.items():
-            lines = "".join(f"#include <{name}>\n" for name in includes)
-            (folder / level / "torch" / header).write_text(lines)
 
 
 @dataclass(frozen=True)
@@ -68,12 +53,14 @@ class Unit:
         return Uses.of(only_code(written) + "\n" + only_code(self.full.text_of(self.own_files)))
 
     @cached_property
-    def outline(self) -> Outline:
-        return outline(self.full.parts)
+    def uses_python(self) -> bool:
+        is_bound = any(scope in ("py", "pybind11") for scope, _ in self.uses.qualified)
+        return is_bound or any(map(BINDING.match, self.uses.words))
 
-    @property
-    def can_shrink(self) -> bool:
-        return any(name.endswith("/torch/all.h") for name in self.full.files)
+    def provided(self, header: str) -> Path | None:
+        """One of torch's that the file includes."""
+        found = (name for name in self.full.files if name.endswith(f"/include/{header}"))
+        return next((Path(name) for name in found if self.is_provided(name)), None)
 
     def objection(self, narrowed: Preprocessed, overlay: str) -> str | None:
         """Why `narrowed` may not be the same program, or None if it is."""
@@ -84,7 +71,7 @@ class Unit:
             definitions = set(self.full.macros.get(word, ()))
             if definitions != set(narrowed.macros.get(word, ())):
                 yield f"uses the macro {word}"
-            if not definitions and _PYTHON_NAME.fullmatch(word):
+            if not definitions and not self.uses_python and _PYTHON_NAME.fullmatch(word):
                 yield f"uses {word}"
         for name in sorted(narrowed.files - self.full.files):
             # torch has twin headers, of which `#pragma once` admits whichever comes first.
@@ -92,7 +79,13 @@ class Unit:
                 yield f"would gain {name}"
         if self._own_words(self.full) != self._own_words(narrowed):
             yield "would preprocess differently"
-        lookup = _Lookup(self.outline, narrowed.files, self.uses)
+        # An operator's header is dropped only if the code names none of its functions.
+        parts = (
+            part
+            for part in self.full.parts
+            if OPERATORS not in part[0] or part[0] in narrowed.files
+        )
+        lookup = _Lookup(outline(parts), narrowed.files, self.uses)
         yield from (f"uses {name}" for name in lookup.names_at_risk())
 
     def _own_words(self, unit: Preprocessed) -> list[str]:

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from wheelyard.compiler.config import LauncherConfig
-from wheelyard.compiler.narrowing import write_overlays
 from wheelyard.compiler.store import STAND_IN_COMPILER
 from wheelyard.files import write_script
 
@@ -26,7 +25,6 @@ def prepare_launcher(config: LauncherConfig) -> None:
     for name, tool in _HOST_COMPILERS.items():
         write_shim(work, work / "bin" / name, tool)
     write_script(work / "stand-in-compiler", STAND_IN_COMPILER)
-    write_overlays(Path(config.roots["narrowed"]))
     config.save()
 
 

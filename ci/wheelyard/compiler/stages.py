@@ -9,11 +9,14 @@ import os
 import re
 from pathlib import Path
 
+from wheelyard import process
+from wheelyard.compiler.bodies import with_bodies, without_bodies
 from wheelyard.compiler.config import LauncherConfig, absolute
 from wheelyard.compiler.preprocessed import LINE_MARKER
 
 STAGES = ("cudafe++", "cicc", "fatbinary")
 MODULE_ID = "WHEELYARD_MODULE_ID"
+HIDE_BODIES = "WHEELYARD_HIDE_BODIES"
 
 
 def module_id(source: str, digest: str) -> str:
@@ -22,10 +25,24 @@ def module_id(source: str, digest: str) -> str:
     return f"_{digest[:8]}_{len(name)}_{name}_{digest[8:16]}"
 
 
-def stable_arguments(config: LauncherConfig, arguments: list[str]) -> list[str]:
-    identifier = os.environ.get(MODULE_ID)
-    if not identifier:
-        return arguments
+def run_stage(config: LauncherConfig, stage: str, arguments: list[str]) -> int:
+    bodies: list[str] = []
+    if identifier := os.environ.get(MODULE_ID):
+        arguments = _stable_arguments(config, arguments, identifier, bodies)
+    if stage != "cudafe++" or not bodies:
+        process.become([config.tools[stage], *arguments])
+    if status := process.forward([config.tools[stage], *arguments]):
+        return status
+    generated = Path(arguments[arguments.index("--gen_c_file_name") + 1])
+    text = with_bodies(os.fsdecode(generated.read_bytes()), bodies)
+    generated.write_bytes(os.fsencode(text or ""))
+    return text is None
+
+
+def _stable_arguments(
+    config: LauncherConfig, arguments: list[str], identifier: str, bodies: list[str]
+) -> list[str]:
+    """Adds to `bodies` those that it hides."""
     result = []
     for previous, word in zip(["", *arguments], arguments, strict=False):
         if word == "--gen_module_id_file":
@@ -36,7 +53,12 @@ def stable_arguments(config: LauncherConfig, arguments: list[str]) -> list[str]:
         elif previous.startswith("--orig_src_") or word.startswith("--ident="):
             word = config.stable(word)
         elif word.endswith(".ii"):
-            word = _with_stable_markers(config, Path(word))
+            text = _with_stable_markers(config, Path(word))
+            if os.environ.get(HIDE_BODIES):
+                text, bodies[:] = without_bodies(text)
+            # A copy, because nvcc may be reading the original for its dependency list.
+            word = str(Path(word).with_suffix(".stable.ii"))
+            Path(word).write_bytes(os.fsencode(text[1:]))
         result.append(word)
     return result
 
@@ -49,8 +71,4 @@ def _with_stable_markers(config: LauncherConfig, path: Path) -> str:
     def rewrite(marker: re.Match[str]) -> str:
         return marker[0].replace(marker["file"], stable(marker["file"]), 1)
 
-    # A copy, because nvcc may be reading the original for its dependency list.
-    copy = path.with_suffix(".stable.ii")
-    text = LINE_MARKER.sub(rewrite, "\n" + os.fsdecode(path.read_bytes()))
-    copy.write_bytes(os.fsencode(text[1:]))
-    return str(copy)
+    return LINE_MARKER.sub(rewrite, "\n" + os.fsdecode(path.read_bytes()))

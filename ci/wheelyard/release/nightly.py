@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelyard.errors import CheckError
-from wheelyard.index.manifest import Record
+from wheelyard.index.manifest import EVERY_TARGET, Record
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.model import DestinationSettings
@@ -46,8 +47,8 @@ def run_nightly(
     Repository(plan).require_clean(list(filter(None, [elsewhere])))
     if is_due(plan, chosen_cells(plan, only)):
         run_release(plan, only, elsewhere, dry_run=dry_run, yes=yes)
-    elif not yes:  # pruning, which a killed run may have left undone, needs consent too
-        return
+    elif not dry_run:  # a run may have been killed between the manifest and the pages
+        open_index(plan).update(lambda records: records, "Finish the nightly's pages")
     if not dry_run:
         _prune(plan)
 
@@ -91,26 +92,54 @@ def _prune(plan: Plan) -> None:
             shutil.rmtree(old)
     if not (keep := plan.settings.keep_nightlies):
         return
-    repository, index = Repository(plan), open_index(plan)
-    tagged, records = _nightlies(repository), index.records()
-    listed = [version for version in sorted(tagged) if records_of(records, version)]
-    kept = {*listed[-keep:], plan.nightly}
-    # One that is tagged but not listed may be on its way, unless a later one is out.
-    expired = [each for each in sorted(tagged) if each not in kept and listed and each < listed[-1]]
-    for version in expired:
-        _remove(plan, repository, version)
+    repository, records = Repository(plan), open_index(plan).records()
+    tagged = sorted(_nightlies(repository))
+    projects = _own_projects(plan, records, tagged)
+    by_target: dict[str, list[Version]] = defaultdict(list)
+    for version in tagged:
+        for target in {
+            name
+            for each in records_of(records, version)
+            if each.project in projects
+            for name in each.targets
+        }:
+            by_target[target].append(version)
+    # Counted for each target, so that nights with --only do not empty the other channels.
+    channels = {EVERY_TARGET, *(str(cell.target) for cell in plan.cells)}
+    kept = {version for name in channels for version in by_target[name][-keep:]}
+    # A nightly that this index does not list may be in another, so only its age tells.
+    for version in tagged:
+        if version not in (*kept, plan.nightly) and sum(version < each for each in kept) >= keep:
+            _remove(plan, version, projects)
 
 
-def _remove(plan: Plan, repository: Repository, version: Version) -> None:
-    index, destinations = open_index(plan), open_destinations(plan, version).values()
-    # By address, since the index may hold other repositories' nightlies of the same version.
-    folders = tuple(f"{each.base_url(index_root(index))}/" for each in destinations)
+def _own_projects(plan: Plan, records: list[Record], tagged: list[Version]) -> set[str]:
+    """Those of the newest nightly. The index may also list other repositories' nightlies."""
+    newest = max((each for each in tagged if records_of(records, each)), default=None)
+    if not newest:
+        return set()
+    folders = _folders(plan, newest)
+    return {each.project for each in records if each.url.startswith(folders)}
+
+
+def _folders(plan: Plan, version: Version) -> tuple[str, ...]:
+    root = index_root(open_index(plan))
+    return tuple(f"{each.base_url(root)}/" for each in open_destinations(plan, version).values())
+
+
+def _remove(plan: Plan, version: Version, projects: set[str]) -> None:
+    folders = _folders(plan, version)
 
     def without(records: list[Record]) -> list[Record]:
-        return [each for each in records if not each.url.startswith(folders)]
+        own = {
+            each
+            for each in records_of(records, version)
+            if each.project in projects or each.url.startswith(folders)
+        }
+        return [each for each in records if each not in own]
 
-    index.update(without, f"Remove {version}")
-    for destination in destinations:
+    open_index(plan).update(without, f"Remove {version}")
+    for destination in open_destinations(plan, version).values():
         destination.remove()
-    repository.delete_tag(nightly_tag(version))
+    Repository(plan).delete_tag(nightly_tag(version))
     print(f"Removed the nightly {version}.")

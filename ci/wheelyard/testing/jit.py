@@ -39,6 +39,7 @@ class Watch:
             (self.folder / name).mkdir(parents=True)
         # Modules that an earlier run compiled would hide the misses.
         env = {**env, "TORCH_EXTENSIONS_DIR": str(self.folder / "modules")}
+        env.setdefault("CCACHE_PATH", env["PATH"])  # or it takes a shim for the real compiler
         for name in (*_COMPILERS, "ninja"):
             if real := shutil.which(name, path=env["PATH"]):
                 self._shim(self.folder / "bin" / name, [real])
@@ -57,10 +58,10 @@ class Watch:
         write_script(path, text.format(real=shlex.join(real), calls=calls))
         return path
 
-    def misses(self) -> dict[str, list[str]]:
+    def misses(self, *earlier: "Watch") -> dict[str, list[str]]:
         """Each module, with the tests during which it was compiled."""
         found = defaultdict(set)
-        for call in (self.folder / "calls").iterdir():
+        for call in (each for watch in (self, *earlier) for each in watch.folder.glob("calls/*")):
             test, *arguments = call.read_bytes().decode(errors="replace").split("\0")[:-1]
             if module := _module(arguments):
                 found[module].add(

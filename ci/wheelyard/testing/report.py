@@ -92,6 +92,8 @@ class Results:
             cls(cell, count, {shard: own[shard] for shard in sorted(own) if shard.count == count})
             for count in counts
         ]
+        if any(each.failure for each in splits[0].reports.values()):
+            return splits[0]
         return min(splits, key=lambda each: (bool(each.remaining), not each.reports))
 
     @property

@@ -129,7 +129,7 @@ class _Trial:
         for shard in shards:
             watch = Watch(self.folder / f"shard-{shard.number}")
             ran = self.run_command(shard, watch.around(env) | {STEP: "(command)"}, facts["gpu"])
-            yield shard, facts | ran | {"jit_misses": watch.misses() | importing.misses()}
+            yield shard, facts | ran | {"jit_misses": watch.misses(importing)}
 
     def install(self, cache: Cache, lock: Lock, wheels: Sequence[Artifact]) -> None:
         uv, cell = Uv.for_cell(cache, self.cell, self.log), self.cell

@@ -140,18 +140,31 @@ class Uv:
             wants, pins = Path(folder, "wants.in"), Path(folder, "pins.txt")
             wants.write_text("\n".join(request.wants))
             arguments = ["pip", "compile", "--quiet", "--no-header", "--no-annotate"]
+            arguments += _without_triton(request.wants)
             arguments += [f"--python={python}", f"--output-file={pins}", str(wants)]
             self.run(arguments, f"resolve {request.title}", _INDEX_REMEDY)
             return pins.read_text().splitlines()
 
-    def create(self, path: Path, python: Path, title: str, wants: Sequence[str]) -> dict[str, Any]:
+    def create(
+        self, path: Path, python: Path, title: str, wants: Sequence[str], *options: str
+    ) -> dict[str, Any]:
         """Returns the facts that `read_environment` takes."""
         self.run(["venv", "--no-project", f"--python={python}", path], "create an environment")
-        install = ["pip", "install", f"--python={path}/bin/python", "--", *wants]
+        install = ["pip", "install", f"--python={path}/bin/python", *options, "--", *wants]
         self.run(install, f"install {title}", _INDEX_REMEDY)
         probe = [f"{path}/bin/python", "-I", "-c", _PROBE, "torch" if self.target else ""]
         facts: dict[str, Any] = json.loads(process.read(probe, "import torch").splitlines()[-1])
         return facts
+
+
+def _without_triton(wants: Sequence[str]) -> list[str]:
+    """torch requires it, but imports it only to compile a graph. Each Python has its own copy."""
+    is_wanted = any("triton" in Requirement(each).name.lower() for each in wants)
+    return (
+        []
+        if is_wanted
+        else [f"--excludes={Path(__file__).with_name('not-for-builds.txt').as_uri()}"]
+    )
 
 
 def _steers_uv(name: str) -> bool:
@@ -164,7 +177,7 @@ def cached_environment(
     uv: Uv, cell: Cell, python: Entry, title: str, wants: Sequence[str]
 ) -> Environment:
     def create(path: Path) -> dict[str, Any]:
-        return uv.create(path, python.path / "bin/python", title, wants)
+        return uv.create(path, python.path / "bin/python", title, wants, *_without_triton(wants))
 
     index = [cell.torch_index, str(cell.target) if cell.torch_index == PYTORCH else None]
     entry = uv.cache.entry("env", [python.path.name, index, list(wants)], title, create)

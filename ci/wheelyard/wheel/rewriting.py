@@ -4,10 +4,13 @@ import csv
 import hashlib
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from isal import isal_zlib
+
+from wheelyard.wheel.deflate import BLOCK, deflated
 from wheelyard.wheel.directory import Member
 from wheelyard.wheel.metadata import read_record
 from wheelyard.wheel.stream import Archive, record_hash
@@ -78,30 +81,38 @@ def _header(name: str, mode: int) -> zipfile.ZipInfo:
 
 
 def _compress(archive: zipfile.ZipFile, name: str, content: Path | bytes) -> tuple[str, int]:
-    header, digest = (
-        _header(name, content.stat().st_mode if isinstance(content, Path) else 0),
-        hashlib.sha256(),
-    )
+    header = _header(name, content.stat().st_mode if isinstance(content, Path) else 0)
+    header.CRC, digest = 0, hashlib.sha256()
     with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source:
         header.file_size = source.seek(0, io.SEEK_END)
         source.seek(0)
-        with archive.open(header, "w") as packed:
-            while block := source.read(2**20):
+
+        def blocks() -> Iterator[bytes]:
+            while block := source.read(BLOCK):
                 digest.update(block)
-                packed.write(block)
+                header.CRC = isal_zlib.crc32(block, header.CRC)
+                yield block
+
+        _append(archive, header, deflated(blocks(), header.file_size))
     return record_hash("sha256", digest.digest()), header.file_size
 
 
 def _copy(archive: zipfile.ZipFile, name: str, packed: Packed) -> tuple[str, int]:
-    """zipfile has no call for data that is already compressed, so this does what it would."""
-    member, file = packed.member, archive.fp
-    assert file
-    header = _header(name, member.mode)
-    header.compress_type, header.CRC = member.method, member.crc
-    header.file_size, header.compress_size = member.size, member.stored_size
-    header.header_offset = file.tell()
-    file.write(header.FileHeader())
-    file.writelines(packed.archive.stored(member))
-    archive.filelist.append(header)
-    archive.start_dir = file.tell()
+    member, header = packed.member, _header(name, packed.member.mode)
+    header.compress_type, header.CRC, header.file_size = member.method, member.crc, member.size
+    _append(archive, header, packed.archive.stored(member))
     return packed.hash, member.size
+
+
+def _append(archive: zipfile.ZipFile, header: zipfile.ZipInfo, data: Iterable[bytes]) -> None:
+    """zipfile has no call for data that is already compressed, so this does what it would."""
+    file, is_large = archive.fp, header.file_size * 1.05 > zipfile.ZIP64_LIMIT
+    assert file
+    header.header_offset = file.tell()
+    file.write(header.FileHeader(is_large))
+    header.compress_size = sum(map(file.write, data))
+    archive.start_dir = file.tell()
+    file.seek(header.header_offset)
+    file.write(header.FileHeader(is_large))
+    file.seek(archive.start_dir)
+    archive.filelist.append(header)

@@ -2,13 +2,18 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import IO
 
 from wheelyard.audit.facts import fatbin, hip
 from wheelyard.audit.facts.instructions import read_extensions
 from wheelyard.audit.facts.model import Binary, Need, Unit
-from wheelyard.audit.facts.sections import MAGIC, NO_BITS, Elf, Strings, parsing_elf
+from wheelyard.audit.facts.sections import MAGIC, NO_BITS, Elf, Segment, Strings, parsing_elf
+from wheelyard.audit.facts.window import read_at
+from wheelyard.errors import DamagedError
 
 _GPU_MACHINES = (190, 224)
 _EXECUTABLE, _SHARED = 2, 3
@@ -16,7 +21,8 @@ _MACHINES = {62: "x86_64", 183: "aarch64", 3: "i686", 40: "armv7l", 21: "ppc64le
 _X86 = (3, 62)  # where a library that says nothing gets an executable stack
 _STACK = 0x6474E551
 _TABLES = (".dynstr", ".dynsym", ".dynamic", ".gnu.version", ".gnu.version_r", ".note.gnu.property")
-_GPU_SECTIONS = {".nv_fatbin": fatbin.read_units, ".hip_fatbin": hip.read_units}
+_DYNAMIC = 2
+_LARGE = 4 * 2**20
 _NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
 _LOCAL, _WEAK = 0, 2
 _ISA_NEEDED = struct.pack("<2I", 0xC0008002, 4)
@@ -30,9 +36,32 @@ def is_host_elf(start: bytes) -> bool:
     return kind in (_EXECUTABLE, _SHARED) and machine not in _GPU_MACHINES
 
 
+@dataclass
+class _Ahead:
+    """What lies deep in a large file, read on the way to its section table."""
+
+    file: IO[bytes]
+    gpu: bool
+    containers: fatbin.Seen = field(default_factory=dict)
+    parts: dict[tuple[int, int], bytes] = field(default_factory=dict)
+
+    def read(self, segments: list[Segment]) -> None:
+        for kind, _, offset, size in segments:
+            if kind == _DYNAMIC and offset > _LARGE > size:
+                self.containers = fatbin.read_ahead(self.file, offset) if self.gpu else {}
+                with suppress(DamagedError):
+                    self.parts[offset, size] = read_at(self.file, offset, size)
+                return
+
+
 def read_elf(file: IO[bytes], *, gpu: bool = True, instructions: bool = False) -> Binary:
     with parsing_elf():
-        elf = Elf(file)
+        ahead = _Ahead(file, gpu)
+        elf = Elf(file, ahead.read)
+        gpu_readers: dict[str, Callable[[IO[bytes], int, int], list[Unit]]] = {
+            ".nv_fatbin": partial(fatbin.read_units, seen=ahead.containers),
+            ".hip_fatbin": hip.read_units,
+        }
         tables = dict.fromkeys(_TABLES, b"")
         units: list[Unit] = []
         extensions = {}
@@ -40,9 +69,9 @@ def read_elf(file: IO[bytes], *, gpu: bool = True, instructions: bool = False) -
         # In the order of the file, which is being inflated as it is read.
         for name, section in sorted(elf.named.items(), key=lambda item: item[1]):
             if name in tables:
-                tables[name] = elf.read(section)
-            elif gpu and name in _GPU_SECTIONS and section.kind != NO_BITS:
-                units += _GPU_SECTIONS[name](file, section.offset, section.size)
+                tables[name] = ahead.parts.get((section.offset, section.size)) or elf.read(section)
+            elif gpu and name in gpu_readers and section.kind != NO_BITS:
+                units += gpu_readers[name](file, section.offset, section.size)
             elif instructions and name == ".text":
                 extensions = read_extensions(file, section.offset, section.size, machine)
         names = Strings(tables[".dynstr"])
@@ -59,7 +88,7 @@ def read_elf(file: IO[bytes], *, gpu: bool = True, instructions: bool = False) -
                 exported.add(symbol.name)
             else:
                 needed[symbol.name] = versions.get(indexes[number] if indexes else 0, Need())
-    stacks = (bool(flags & 1) for kind, flags in elf.segments if kind == _STACK)
+    stacks = (bool(flags & 1) for kind, flags, *_ in elf.segments if kind == _STACK)
     level = tables[".note.gnu.property"].partition(_ISA_NEEDED)[2][:1]
     return Binary(
         system="linux",
@@ -77,7 +106,7 @@ def read_elf(file: IO[bytes], *, gpu: bool = True, instructions: bool = False) -
         isa_level=max(1, int.from_bytes(level).bit_length()),
         executable_stack=next(stacks, elf.machine in _X86),
         units=tuple(units),
-        has_gpu_section=any(name in elf.named for name in _GPU_SECTIONS),
+        has_gpu_section=any(name in elf.named for name in gpu_readers),
         extensions=extensions,
         gpu_code_elsewhere=".rocm_kpack_ref" in elf.named,
     )

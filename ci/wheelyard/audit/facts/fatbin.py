@@ -6,9 +6,9 @@ import struct
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 import lz4.block
 import zstandard
@@ -28,6 +28,7 @@ from wheelyard.plan.archs import CudaArch
 from wheelyard.plan.versions import Numbers
 
 _MAGIC = 0xBA55ED50
+_SIGNATURE = struct.pack("<I2H", _MAGIC, 1, 16)
 _CONTAINER = struct.Struct("<I2xHQ")  # magic, header size, body size
 _ENTRY = struct.Struct("<H2xIQI4x2HI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
@@ -46,7 +47,6 @@ _ONE_LZ4_BLOCK = threading.Lock()
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    container: int
     arch: CudaArch
     ptx: Numbers | None
     offset: int
@@ -64,10 +64,55 @@ class Entry:
         return window
 
 
-def read_units(file: IO[bytes], start: int, size: int) -> list[Unit]:
-    units: dict[int, list[GpuCode]] = {}
+class Container(NamedTuple):
+    """The GPU code of one source file."""
+
+    unit: Unit
+    end: int
+    following: int
+    """After any padding."""
+
+
+Seen = dict[int, Container]
+
+
+def read_units(file: IO[bytes], start: int, size: int, seen: Seen | None = None) -> list[Unit]:
+    """`seen` has containers that need not be read again."""
+    units, position, end = [], start, start + size
     budget = ExpansionBudget(size)
-    for entry in read_entries(file, start, size):
+    while position < end:
+        known = (seen or {}).get(position)
+        if not known or known.end > end:
+            if (position := skip_padding(file, position, end)) == end:
+                break
+            known = _read_container(file, position, end, budget)
+        units += [known.unit] * bool(known.unit)
+        position = known.following
+    return units
+
+
+def read_ahead(file: IO[bytes], end: int) -> Seen:
+    """The containers before `end`, found by their looks.
+
+    The section table is at the end of a file. Going back from there would inflate it all again.
+    """
+    seen: Seen = {}
+    position, budget = 0, ExpansionBudget(end)
+    with suppress(DamagedError, LimitError):  # if it is in the section, it is reported from there
+        while position < end:
+            found = read_at(file, position, min(_CHUNK, end - position)).find(_SIGNATURE)
+            if found < 0:
+                position += _CHUNK
+                continue
+            seen[position + found] = known = _read_container(file, position + found, end, budget)
+            position = known.following
+    return seen
+
+
+def _read_container(file: IO[bytes], start: int, end: int, budget: ExpansionBudget) -> Container:
+    body, body_end = _body(file, start, end)
+    unit: list[GpuCode] = []
+    for entry in _container(file, body, body_end):
         budget.spend(entry.size)
         try:
             read_names = _ptx_kernels if entry.ptx else _cubin_kernels
@@ -75,22 +120,25 @@ def read_units(file: IO[bytes], start: int, size: int) -> list[Unit]:
                 kernels = frozenset(map(sys.intern, read_names(_chunks(entry, file))))
         except (zstandard.ZstdError, lz4.block.LZ4BlockError):
             raise _damaged(entry.offset) from None
-        unit = units.setdefault(entry.container, [])
         # The architectures of one source file nearly always have the same kernels.
         kernels = unit[-1].kernels if unit and unit[-1].kernels == kernels else kernels
         unit.append(GpuCode(entry.arch, kernels, entry.stored_size, entry.ptx))
-    return [tuple(unit) for unit in units.values()]
+    return Container(tuple(unit), body_end, skip_padding(file, body_end, end))
+
+
+def _body(file: IO[bytes], start: int, end: int) -> tuple[int, int]:
+    magic, header_size, body_size = unpack_at(_CONTAINER, file, start)
+    body = start + header_size
+    if magic != _MAGIC or header_size < _CONTAINER.size or body + body_size > end:
+        raise _damaged(start)
+    return body, body + body_size
 
 
 def read_entries(file: IO[bytes], start: int, size: int) -> Iterator[Entry]:
     """From the headers alone."""
     position, end = start, start + size
     while (position := skip_padding(file, position, end)) < end:
-        magic, header_size, body_size = unpack_at(_CONTAINER, file, position)
-        body = position + header_size
-        if magic != _MAGIC or header_size < _CONTAINER.size or body + body_size > end:
-            raise _damaged(position)
-        position = body + body_size
+        body, position = _body(file, position, end)
         yield from _container(file, body, position)
 
 
@@ -109,7 +157,7 @@ def _container(file: IO[bytes], start: int, end: int) -> Iterator[Entry]:
             suffix = "".join(letter for bit, letter in _SUFFIXES.items() if flags & bit)[:1]
             arch = CudaArch(sm // 10, sm % 10, suffix)
             ptx = (major, minor) if kind == _PTX else None
-            yield Entry(start, arch, ptx, payload, compressed or padded, size, flags)
+            yield Entry(arch, ptx, payload, compressed or padded, size, flags)
         position = payload + padded
 
 

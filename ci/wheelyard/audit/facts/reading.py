@@ -62,7 +62,7 @@ def read_folder(folder: Path) -> dict[str, Binary]:
 
 
 def read_wheel(path: Path, name: WheelName, *, gpu: bool = True) -> Wheel:
-    """Without `gpu`, the GPU code is passed over, which saves inflating it a second time."""
+    """Without `gpu`, the GPU code is passed over."""
     with open_archive(path) as archive:
         files = [each for each in archive.members if each.is_readable and not each.is_folder]
         tops = {each.name.partition("/")[0] for each in archive.members if "/" in each.name}

@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
@@ -13,7 +13,7 @@ MAGIC = b"\x7fELF"
 NO_BITS = 8
 _IN_FIRST_ROW = 0xFFFF
 # For 64 and for 32 bits.
-_SEGMENT = ("2I48x", "I20xI4x")
+_SEGMENT = ("2IQ16xQ16x", "2I8xI4xI4x")
 _SECTION = ("2I16x2QI20x", "2I8x3I12x")
 _SYMBOL = ("I2BH16x", "I8x2BH")
 
@@ -21,6 +21,8 @@ _SYMBOL = ("I2BH16x", "I8x2BH")
 class Segment(NamedTuple):
     kind: int
     flags: int
+    offset: int
+    size: int
 
 
 class Section(NamedTuple):
@@ -61,14 +63,23 @@ class Strings:
 class Elf:
     """pyelftools takes milliseconds to open a file, and a wheel can hold thousands."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(
+        self, file: IO[bytes], on_the_way: Callable[[list[Segment]], None] | None = None
+    ) -> None:
+        """`on_the_way` may read the file's middle, before the tables at its end are read."""
         header = read_at(file, 0, 64)
         if not header.startswith(MAGIC):
             raise DamagedError("It has a code object that is no ELF file.")
         self.file, self.is_wide, self.order = file, header[4] == 2, ">" if header[5] == 2 else "<"
         fields = struct.unpack_from(self._layout("H12x2Q8xH2x2H", "H8x2I8xH2x2H"), header, 18)
         self.machine, segments_at, sections_at, segments, count, names_index = fields
-        self.segments = [Segment(*row) for row in self._rows(_SEGMENT, segments_at, segments)]
+        order = (0, 1, 2, 3) if self.is_wide else (0, 3, 1, 2)
+        self.segments = [
+            Segment(*(row[each] for each in order))
+            for row in self._rows(_SEGMENT, segments_at, segments)
+        ]
+        if on_the_way:
+            on_the_way(self.segments)
         if not sections_at:
             raise DamagedError("It has no section table, without which it cannot be checked.")
         if not count or names_index == _IN_FIRST_ROW:

@@ -1,6 +1,7 @@
 """Makes torch describe the cell's target to a build script, rather than the build machine.
 
-This runs in every Python that a cell can have, from 3.8 on.
+It also lets an extension that does without ninja use all cores. This runs in every
+Python that a cell can have, from 3.8 on.
 """
 
 from __future__ import annotations
@@ -64,6 +65,53 @@ def _patch_cpp_extension(module: Any) -> None:
         return sorted(set(result))
 
     module._get_cuda_arch_flags = arch_flags
+    if int(os.environ.get("WHEELYARD_JOBS", "1")) > 1:
+        _patch_build_extension(module.BuildExtension)
+
+
+def _patch_build_extension(command: Any) -> None:
+    original = command.build_extensions
+
+    def build_extensions(self: Any) -> None:
+        if not self.use_ninja and not self.parallel:
+            _compile_in_parallel(self.compiler)
+        original(self)
+
+    command.build_extensions = build_extensions
+
+
+def _compile_in_parallel(compiler: Any) -> None:
+    """The commands are made one by one, as ever. Only the waiting for them is put off."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    runner = "call" if hasattr(compiler, "call") else "spawn"
+    compile_all, run = compiler.compile, getattr(compiler, runner)
+    started: list[Future[Any]] = []
+
+    def wait() -> None:
+        while started:
+            started.pop(0).result()
+
+    def compile_and_wait(*arguments: Any, **options: Any) -> Any:
+        def start(words: list[str], **given: Any) -> None:
+            if "-c" in words:
+                started.append(pool.submit(run, list(words), **given))
+            else:  # it may read the objects
+                wait()
+                run(words, **given)
+
+        with ThreadPoolExecutor(int(os.environ["WHEELYARD_JOBS"])) as pool:
+            setattr(compiler, runner, start)
+            try:
+                objects = compile_all(*arguments, **options)
+                wait()
+                return objects
+            finally:
+                setattr(compiler, runner, run)
+                while started:
+                    started.pop().cancel()
+
+    compiler.compile = compile_and_wait
 
 
 class _PatchAfterImport(importlib.abc.MetaPathFinder):

@@ -12,8 +12,12 @@ import pytest
 _NO_TESTS = 5
 _NUMBER, _COUNT = map(int, os.environ["WHEELYARD_SHARD"].split("/"))
 _FILE = os.environ["WHEELYARD_OUTCOMES"]
-# A test may run pytest itself, and those tests are not the suite's.
-_IS_NESTED = "PYTEST_CURRENT_TEST" in os.environ
+
+
+def pytest_configure(config: Any) -> None:
+    if "PYTEST_CURRENT_TEST" in os.environ:  # a test runs pytest, and those are not the suite's
+        config.pluginmanager.unregister(name=__name__)
+    config.wheelyard_start = os.path.getsize(_FILE) if os.path.exists(_FILE) else 0
 
 
 def pytest_collectstart(collector: Any) -> None:
@@ -23,7 +27,7 @@ def pytest_collectstart(collector: Any) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
     """Dealt out in sorted order, which no plugin that shuffles tests can change."""
-    if _COUNT == 1 or _IS_NESTED or not items:
+    if _COUNT == 1 or not items:
         return
     ordered = sorted(items, key=lambda item: item.nodeid)
     names = json.dumps([item.nodeid for item in ordered])
@@ -35,8 +39,9 @@ def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
 
 def pytest_sessionfinish(session: Any, exitstatus: int) -> None:
     """There may be more shards than tests."""
-    if exitstatus == _NO_TESTS and not _IS_NESTED and os.path.exists(_FILE):
+    if exitstatus == _NO_TESTS and os.path.exists(_FILE):
         with open(_FILE, encoding="utf-8") as outcomes:
+            outcomes.seek(session.config.wheelyard_start)  # past the command's earlier runs
             if any(json.loads(line)[0] == "collected" for line in outcomes):
                 session.exitstatus = 0
 
@@ -53,7 +58,7 @@ def pytest_collectreport(report: Any) -> None:
 
 def _record(report: Any) -> None:
     # A worker's controller hears of every test.
-    if "PYTEST_XDIST_WORKER" not in os.environ and not _IS_NESTED:
+    if "PYTEST_XDIST_WORKER" not in os.environ:
         is_skip = isinstance(report.longrepr, (tuple, list))
         _write(report.outcome, report.longrepr[2] if is_skip else "")
 

@@ -1,0 +1,75 @@
+"""Repair, labelling and audit of a wheel that was just built, beside `auditwheel repair` alone."""
+
+import os
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+from large_merge import MODULE
+from measuring import measure
+from published import FOLDER, LINUX, download
+from results import Row, record
+from wheelyard.audit.facts.sections import Elf
+from wheelyard.builders.backend import build_requirements, ready_backend
+from wheelyard.builders.finish import finish_wheel
+from wheelyard.builders.source import stage
+from wheelyard.builders.workspace import Job
+from wheelyard.plan.matrix import load_plan
+from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.lockfile import Lock
+
+KERNELS = r'asm(".section .nv_fatbin, \"a\"; .balign 8; .incbin \"kernels.bin\"; .text");'
+SETUP = 'from setuptools import *\nsetup(name="big", ext_modules=[Extension("ext", ["ext.c"])])'
+FILES = {
+    "ext.c": MODULE + KERNELS,
+    "setup.py": SETUP,
+    "pyproject.toml": """
+[build-system]
+requires = ["setuptools>=77"]
+[tool.wheelyard]
+python = ["3.12"]
+targets.cu121 = { torch = [], archs = ["9.0"] }
+waive = [{ code = "gpu-missing", file = "*", reason = "Borrowed kernels" }]
+""",
+}
+
+
+def write_project(root: Path) -> None:
+    """One module, with the GPU code of sgl-kernel's largest."""
+    root.mkdir()
+    for name, text in FILES.items():
+        (root / name).write_text(text)
+    with zipfile.ZipFile(download("sgl-kernel", "0.3.21", FOLDER, LINUX)) as wheel:
+        library = Path(wheel.extract("sgl_kernel/flash_ops.abi3.so", root.parent))
+    with library.open("rb") as file:
+        elf = Elf(file)
+        (root / "kernels.bin").write_bytes(elf.read(elf.named[".nv_fatbin"]))
+    library.unlink()
+
+
+def main() -> None:
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    cache = Cache.from_environment()
+    with cache.in_use(), tempfile.TemporaryDirectory(dir=FOLDER) as name:
+        folder, root = Path(name), Path(name, "project")
+        write_project(root)
+        plan = load_plan(root)
+        job = Job(plan, plan.cells[0], cache, Lock(None), False, None, print)
+        requires = build_requirements(root)
+        with ready_backend(job, "wheel", requires, lambda to: stage(root, to, None)) as backend:
+            # Both get it uncompressed, which spares the peer some work too.
+            raw = backend.build(backend.workspace.path / "raw")
+            started = time.monotonic()
+            own = finish_wheel([backend.workspace], raw, folder, None).path
+            seconds = time.monotonic() - started
+            os.environ["PATH"] += f"{os.pathsep}{job.compilers.prefix}/bin"  # for patchelf
+            peer = measure("auditwheel", "repair", "-w", folder / "peer", raw)
+        (theirs,) = (folder / "peer").iterdir()
+        print(f"{own.stat().st_size:,} bytes, and {theirs.stat().st_size:,} from auditwheel")
+        work = f"Repair, label and audit of {own.stat().st_size / 1e6:.0f} MB"
+        record(Row(work, "`auditwheel repair`", "Wall s", peer.wall, seconds, 2))
+
+
+if __name__ == "__main__":
+    main()
