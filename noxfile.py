@@ -35,7 +35,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(name="tests-long", default=False)
 def tests_long(session: nox.Session) -> None:
-    """Build the kernels through cibuildwheel, and for aarch64 under qemu"""
+    """Build the kernels with pip, through cibuildwheel, and for aarch64 under qemu"""
     session.install("-e", "./ci[test]")
     session.run("pytest", "tests/long", *session.posargs)
 
@@ -48,6 +48,12 @@ def dev(session: nox.Session) -> None:
     with exit_on_error():
         name = session.posargs[0] if session.posargs else "3.12-cpu"
         develop(load_plan(Path.cwd()), name, extra=["numpy", "pytest"])
+
+
+@nox.session(python=False, default=False)
+def generate(session: nox.Session) -> None:
+    """Write the settings' reference and schema, and this repository's workflows"""
+    session.run(sys.executable, "ci/generate.py")
 
 
 @nox.session(python=False, default=False)

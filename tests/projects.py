@@ -1,5 +1,7 @@
 """Tiny real projects, and ways to look inside what they build."""
 
+import os
+import pty
 import re
 import shutil
 import subprocess
@@ -53,6 +55,22 @@ def run(*command, cwd=None, env=None, check=True):
     )
     assert not check or done.returncode == 0, done.stdout
     return done
+
+
+def shell_blocks(page):
+    return re.findall(r"(?s)```sh\n(.*?)```", (REPOSITORY / page).read_text())
+
+
+def run_as_typed(commands, cwd, **paths):
+    """On a terminal, whose user answers yes. `/path/to/a-b` is the argument `a_b`."""
+    for name, path in paths.items():
+        commands = commands.replace(f"/path/to/{name.replace('_', '-')}", str(path))
+    ours, theirs = pty.openpty()
+    os.write(ours, b"y\n" * 4)
+    command = ["bash", "-c", "".join(f"{line} || exit\n" for line in commands.splitlines())]
+    done = subprocess.run(command, cwd=cwd, stdin=theirs, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def write_files(folder, files):

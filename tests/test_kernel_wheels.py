@@ -19,6 +19,8 @@ from projects import (
     job_for,
     kernels_checkout,
     run,
+    run_as_typed,
+    shell_blocks,
 )
 from wheelyard import __version__
 from wheelyard.toolchain.environment import Uv
@@ -44,7 +46,10 @@ def checkout(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheels(checkout):
-    checkout.command("nox", "-s", *(f"build-3.12-{target}" for target in WHEELS))
+    run_as_typed(shell_blocks("README.md")[0], checkout.root)
+    checkout.command(
+        "nox", "-s", *(f"build-3.12-{target}" for target in WHEELS if target != "cu121")
+    )
     return {
         target: checkout.root
         / f"dist/wheelyard_kernels-{version}-cp310-abi3-manylinux_2_28_x86_64.whl"

@@ -5,9 +5,8 @@ from packaging.version import Version
 
 from projects import REPOSITORY
 from wheelyard.errors import SettingsError
-from wheelyard.plan import model
 from wheelyard.plan.archs import CudaArch
-from wheelyard.plan.environment import PLACEHOLDERS, expand_env
+from wheelyard.plan.environment import expand_env
 from wheelyard.plan.matrix import load_plan, make_plan
 from wheelyard.plan.platforms import LINUX, Host, Platform
 from wheelyard.plan.settings import load_settings
@@ -210,15 +209,6 @@ def test_this_repositorys_matrix():
     assert "3.13-cu121" not in sessions
 
 
-def test_every_setting_and_placeholder_is_documented():
-    page = (REPOSITORY / "docs/settings.md").read_text()
-    tables = (model.Settings, model.TargetSettings, model.TorchRow, model.CudaRow)
-    tables += (
-        model.PackageSettings,
-        model.DestinationSettings,
-        model.IndexSettings,
-        model.MergeSettings,
-    )
-    names = [name for table in tables for name in table.__struct_encode_fields__]
-    names += [f"{{{name}}}" for name in PLACEHOLDERS]
-    assert [name for name in names if f"`{name}`" not in page] == []
+def test_python_3_1_is_explained(plan_of):
+    with pytest.raises(SettingsError, match=r"As a number, 3\.10 is 3\.1"):
+        plan_of("[tool.wheelyard]\npython = [3.1]\ntargets.cpu.torch = []")

@@ -65,7 +65,7 @@ class Runner:
             "WHEELYARD_OBJECT_CACHE": "",
         }
         env.pop("GITHUB_TOKEN", None)
-        file = self.workflow if name == "publish" else "wheels"
+        file = self.workflow if name == "publish" else "wheelyard"
         steps = read_yaml(f".github/workflows/{file}.yml")["jobs"][name]["steps"]
         log = "".join(self._steps(steps, context, env, home / "source"))
         shutil.rmtree(home / "cache")
@@ -81,7 +81,7 @@ class Runner:
                 own = {key: expand(value, context) for key, value in step.get("env", {}).items()}
                 command = ["bash", "-eo", "pipefail", "-c", step["run"]]
                 yield run(*command, cwd=source, env=env | own).stdout
-            elif step["uses"] == "./.github/actions/gather":
+            elif step["uses"] == "./.github/actions/wheelyard-gather":
                 inner = read_yaml(f"{step['uses']}/action.yml")["runs"]["steps"]
                 yield from self._steps(inner, context, env, source)
             else:

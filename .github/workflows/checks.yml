@@ -20,5 +20,5 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: ./.github/actions/set-up
-      - run: nox -s lint tests
+      - uses: ./.github/actions/wheelyard-set-up
+      - run: .ci/run

@@ -18,7 +18,7 @@ concurrency:
 jobs:
   wheels:
     if: ${{ !github.event.repository.fork }}
-    uses: ./.github/workflows/wheels.yml
+    uses: ./.github/workflows/wheelyard.yml
     with:
       nightly: true
       date: ${{ inputs.date || '' }}
@@ -40,8 +40,8 @@ jobs:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
-      - uses: ./.github/actions/set-up
-      - uses: ./.github/actions/gather
+      - uses: ./.github/actions/wheelyard-set-up
+      - uses: ./.github/actions/wheelyard-gather
       - env:
           GITHUB_TOKEN: ${{ github.token }}
           DATE: ${{ needs.wheels.outputs.date }}

@@ -4,8 +4,8 @@ on:
   push:
     tags: ["v*"]
     # Starts no job unless release-on-version-change is set. A tag ignores `paths`.
-    branches: [main]
-    paths: [version.py]
+    branches: ["main"]
+    paths: ["version.py"]
   workflow_dispatch:
     inputs:
       testpypi:
@@ -22,7 +22,7 @@ concurrency:
 jobs:
   wheels:
     if: ${{ !github.event.repository.fork }}
-    uses: ./.github/workflows/wheels.yml
+    uses: ./.github/workflows/wheelyard.yml
     permissions:
       contents: read
     secrets:
@@ -42,8 +42,8 @@ jobs:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
-      - uses: ./.github/actions/set-up
-      - uses: ./.github/actions/gather
+      - uses: ./.github/actions/wheelyard-set-up
+      - uses: ./.github/actions/wheelyard-gather
       - env:
           GITHUB_TOKEN: ${{ github.token }}
           TRIAL: ${{ inputs.testpypi && 'yes' || '' }}

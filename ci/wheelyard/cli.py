@@ -1,4 +1,4 @@
-"""The `wheelyard` command, for work that needs no project."""
+"""The `wheelyard` command, for adopting a project and for work that needs none."""
 
 import argparse
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="wheelyard", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_init(commands.add_parser("init", help="adopt the project in this folder"))
     _add_audit(commands.add_parser("audit", help="check that wheels will install, load and run"))
     diff = commands.add_parser("diff", help="show what a wheel gained or lost against another")
     diff.add_argument("old", type=Path)
@@ -26,9 +27,35 @@ def main(arguments: Sequence[str] | None = None) -> None:
     cache.add_argument("action", choices=["show", "prune"], nargs="?", default="show")
     cache.add_argument("--to", metavar="SIZE", help="prune to this size, such as 10GB or 0")
     cache.set_defaults(run=_cache)
+    schema = commands.add_parser("schema", help="print a JSON Schema of the settings, for editors")
+    schema.set_defaults(run=_schema)
     options = parser.parse_args(arguments)
     with exit_on_error():
         options.run(options)
+
+
+def _add_init(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--python", action="append", help="in place of the proposed ones, such as 3.11,3.12")
+    add("--torch", action="append", help="in place of the two newest, such as 2.4.1")
+    add("--archs", action="append", help="in place of torch's own, such as 8.0,9.0")
+    add("--source", metavar="URL", help="where the workflows install wheelyard from")
+    add("-y", "--yes", action="store_true", help="do not ask")
+    parser.set_defaults(run=_init)
+
+
+def _init(options: argparse.Namespace) -> None:
+    from wheelyard.init.command import adopt
+    from wheelyard.init.proposal import Wishes
+
+    wishes = Wishes(options.python or (), options.torch or (), options.archs or ())
+    adopt(Path.cwd(), wishes, options.source, yes=options.yes)
+
+
+def _schema(_: argparse.Namespace) -> None:
+    from wheelyard.plan.reference import json_schema
+
+    print(json_schema(), end="")
 
 
 def _add_audit(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """Tables and messages for people."""
 
 import re
+import sys
 
 from rich import box
 from rich.console import Console
@@ -25,3 +26,9 @@ def make_table(*columns: str) -> Table:
 def printable(text: str) -> str:
     """Names from a stranger's wheel must not reach the terminal as escape sequences."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def confirm(question: str, *, default: bool) -> bool:
+    print(f"{question} [{'Y/n' if default else 'y/N'}] ", end="", flush=True)
+    answer = sys.stdin.readline()
+    return answer.strip().lower() in ("y", "yes") or (default and answer.isspace())

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import nox
+import nox.registry
 
 from wheelyard.errors import SettingsError, WheelyardError, exit_on_error
 from wheelyard.plan.builders import CIBUILDWHEEL, LOCAL
@@ -89,5 +90,7 @@ def _add(
                     raise
             session.error(str(error))  # nox then goes on to any other session
 
+    if name in nox.registry.get():  # the project's own
+        name += "-wheels"
     run.__doc__ = description
     nox.session(name=name, python=False, default=False)(run)

@@ -1,7 +1,8 @@
 """invoke tasks. A project's tasks.py imports `ns`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from invoke.collection import Collection
 from invoke.context import Context
@@ -27,7 +28,13 @@ _RELEASE = {
 def _root() -> Path:
     # invoke looks upwards for tasks.py, but stays in the folder that it was started in.
     here = Path.cwd()
-    return next((each for each in (here, *here.parents) if (each / "tasks.py").exists()), here)
+    found = (
+        each
+        for each in (here, *here.parents)
+        for name in ("tasks.py", "tasks/__init__.py")
+        if (each / name).exists()
+    )
+    return next(found, here)
 
 
 def _plan(nightly: str = "", builder: str | None = None) -> "Plan":
@@ -242,3 +249,16 @@ def job(_: Context, name: str, builder: str | None = None, nightly: str = "") ->
 ns = Collection(
     plan, lock, compare, bump, tag, status, release, nightly, report, index, yank, jobs, job
 )
+
+
+def beside(own: dict[str, Any]) -> Collection:
+    """For a tasks.py with its own tasks. If a name is taken, all are also under `wheelyard.`."""
+    module = ModuleType("tasks")
+    vars(module).update(own)
+    together = Collection.from_module(module)
+    free = [name for name in ns.tasks if name not in (*together.tasks, *together.collections)]
+    for name in free:
+        together.add_task(ns[name])
+    if len(free) < len(ns.tasks):
+        together.add_collection(ns, name="wheelyard")
+    return together

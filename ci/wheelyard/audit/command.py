@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from wheelyard.audit.auditing import Audit, audit_wheel
 from wheelyard.audit.expectations import Expectations, expectations_for
 from wheelyard.audit.summary import summarize
@@ -14,7 +12,7 @@ from wheelyard.errors import CheckError, SettingsError
 from wheelyard.plan.archs import parse_arch
 from wheelyard.plan.matrix import load_plan
 from wheelyard.plan.packages import SIZE_LIMITS
-from wheelyard.plan.settings import read_toml, words
+from wheelyard.plan.settings import has_settings, stated_name, words
 from wheelyard.wheel.metadata import WheelName
 
 _JSON_FORMAT = 1
@@ -79,9 +77,6 @@ def _audit(path: Path, choices: Choices) -> Audit:
 
 
 def _from_project(root: Path, name: WheelName) -> Expectations:
-    settings = root / "pyproject.toml"
-    tables = read_toml(settings) if settings.is_file() else {}
-    own_name = canonicalize_name(str(tables.get("project", {}).get("name", name.project)))
-    if "wheelyard" not in tables.get("tool", {}) or own_name != name.project:
+    if not has_settings(root) or stated_name(root) not in (None, name.project):
         return Expectations()
     return expectations_for(load_plan(root), name.version.local)

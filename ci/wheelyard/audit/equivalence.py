@@ -17,6 +17,8 @@ from wheelyard.wheel.archive import files_in, unpack
 
 # Comments and line numbers, which say nothing about what the code does.
 _PTX_NOISE = re.compile(rb"(?m)^\s*(//|\.loc\b|\.file\b).*\n")
+# nvcc names what is local to a file after hashes of that file's path and symbols.
+_MODULE_ID = re.compile(r"_[0-9a-f]{8}(_\d+_\w+?_cu_)[0-9a-f]{8}")
 _STANDARD_LIBRARY = re.compile(r"_ZN?K?S[tsabiod]")
 
 
@@ -30,7 +32,12 @@ class Comparison:
     """Differences that follow from gcc's inlining, which weighs the size of the whole file."""
 
 
+def _neutral(text: str) -> str:
+    return _MODULE_ID.sub(r"_00000000\g<1>00000000", text)
+
+
 def _unmatched(subject: str, fast: Set[str], plain: Set[str]) -> list[str]:
+    fast, plain = set(map(_neutral, fast)), set(map(_neutral, plain))
     return [
         f"{subject} {name}: {'fast' if name in fast else 'plain'} build only"
         for name in sorted(fast ^ plain)
@@ -79,10 +86,15 @@ def _kernels(path: Path) -> dict[str, list[str]]:
         fatbin = Elf(file).named.get(".nv_fatbin")
         for entry in read_entries(file, fatbin.offset, fatbin.size) if fatbin else ():
             content = entry.open(file).read(entry.size)
-            parts = [("PTX", _PTX_NOISE.sub(b"", content))] if entry.ptx else _functions(content)
-            for name, code in parts:
-                digests[f"{name} for {entry.arch}"].append(hashlib.sha256(code).hexdigest())
+            for name, code in _ptx(content) if entry.ptx else _functions(content):
+                digests[f"{_neutral(name)} for {entry.arch}"].append(
+                    hashlib.sha256(code).hexdigest()
+                )
     return {name: sorted(found) for name, found in digests.items()}
+
+
+def _ptx(text: bytes) -> Iterator[tuple[str, bytes]]:
+    yield "PTX", _neutral(_PTX_NOISE.sub(b"", text).decode(errors="replace")).encode()
 
 
 def _functions(cubin: bytes) -> Iterator[tuple[str, bytes]]:

@@ -50,7 +50,8 @@ def _remedy(output: str, checkout: Path, built_from: Path) -> str:
             return (
                 f"{left_out} is in the checkout but not in the sdist, which wheels are built "
                 f"from. Add `include {left_out}` to MANIFEST.in (or to your backend's list of "
-                "sdist files), and check that git does not ignore it."
+                "sdist files), and check that git does not ignore it. To build from the checkout "
+                "instead, set sdist = false."
             )
         return f"If {name} comes from a library, add its conda-forge package to toolchain-packages."
     if module := re.search(r"ModuleNotFoundError: No module named '(\w+)", output):

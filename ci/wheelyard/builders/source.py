@@ -106,6 +106,13 @@ def stage(
     return destination / project.relative_to(top)
 
 
+def source_files(project: Path) -> list[str]:
+    """Within the project, and without those of submodules."""
+    if repository_of(project):
+        return Git(project).files("--cached", "--others", "--exclude-standard")
+    return sorted(path.relative_to(project).as_posix() for path in _loose_files(project, ()))
+
+
 def repository_of(project: Path) -> Path | None:
     """Not a repository that the project merely lies in, such as an unpacked sdist's."""
     for folder in (project, *project.parents):

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
+from packaging.utils import canonicalize_name
 
 from wheelyard.errors import SettingsError, nearest
 from wheelyard.plan.model import Settings
@@ -31,11 +32,25 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path} is not valid TOML: {error}") from None
 
 
+def has_settings(root: Path) -> bool:
+    path = root / "pyproject.toml"
+    return path.is_file() and "wheelyard" in read_toml(path).get("tool", {})
+
+
+def stated_name(root: Path) -> str | None:
+    """Normalized. None if only the project's build knows it."""
+    name = read_toml(root / "pyproject.toml").get("project", {}).get("name")
+    return canonicalize_name(str(name)) if name else None
+
+
 def load_settings(root: Path) -> Settings:
     path = root / "pyproject.toml"
     table = read_toml(path).get("tool", {}).get("wheelyard") if path.is_file() else None
     if not isinstance(table, dict):
-        raise SettingsError(f"{path} has no [tool.wheelyard] table.", f"Add one:\n\n{_EXAMPLE}")
+        raise SettingsError(
+            f"{path} has no [tool.wheelyard] table.",
+            f"Run `wheelyard init`, or add one:\n\n{_EXAMPLE}",
+        )
     return parse_settings(table)
 
 

@@ -1,7 +1,7 @@
 """Where a package writes its version, and how that is rewritten."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from wheelyard.errors import SettingsError
 from wheelyard.git import Git
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
-from wheelyard.plan.settings import read_toml
+from wheelyard.plan.settings import stated_name
 
 # On bytes, so that an edit keeps the file's encoding and line endings.
 _START = rb"(?m)^(?:\xef\xbb\xbf)?"
@@ -52,8 +52,8 @@ class Site:
         return content
 
 
-def version_sites(root: Path, package: Package) -> list[Site]:
-    """The first is the package's version. The others repeat it."""
+def version_sites(root: Path, package: Package, files: Sequence[str] | None = None) -> list[Site]:
+    """The first is the package's version. The others repeat it. `files` are by default git's."""
     folder = root / package.path
     if not folder.is_dir():
         raise SettingsError(
@@ -70,7 +70,9 @@ def version_sites(root: Path, package: Package) -> list[Site]:
         return [site]
     if package.name and package.settings.version_env:
         return []  # whatever its files say is only a fallback
-    sites = [site for path in _candidates(folder) if (site := _site(path))]
+    sites = [
+        site for path in _candidates(folder, files or Git(folder).files()) if (site := _site(path))
+    ]
     if sites and sites[0].path.parent != folder and len({each.version for each in sites}) > 1:
         names = ", ".join(str(each.path.relative_to(root)) for each in sites)
         raise SettingsError(
@@ -79,8 +81,7 @@ def version_sites(root: Path, package: Package) -> list[Site]:
     return [each for each in sites if each.version == sites[0].version]
 
 
-def _candidates(folder: Path) -> Iterator[Path]:
-    tracked = Git(folder).files()
+def _candidates(folder: Path, tracked: Sequence[str]) -> Iterator[Path]:
     yield from (folder / name for name in _USUAL if name in tracked)
     yield from (folder / name for name in tracked if _IN_PACKAGE.fullmatch(name))
 
@@ -171,12 +172,7 @@ def version_edits(plan: Plan, version: Version) -> dict[Path, bytes]:
     sites = [site for package in plan.packages for site in version_sites(plan.root, package)]
     edits = {site.path: site.rewritten(version) for site in sites}
     old = {str(site.version).encode() for site in sites}
-    main = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name")
-    names = {
-        canonicalize_name(str(each))
-        for each in (main, *(each.name for each in plan.packages))
-        if each
-    }
+    names = {stated_name(plan.root), *(each.name for each in plan.packages)}
 
     def update(pin: re.Match[bytes]) -> bytes:
         is_ours = canonicalize_name(pin["name"].decode()) in names and pin["version"] in old

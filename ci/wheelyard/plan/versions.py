@@ -30,6 +30,11 @@ class Python:
                 f"{text!r} is not a Python version.",
                 'Write a minor version, such as "3.12", or "3.14t" for a free-threaded one.',
             )
+        if match[1] == "3.1":
+            raise SettingsError(
+                "There is no torch for Python 3.1.",
+                'As a number, 3.10 is 3.1. Write "3.10", in quotes.',
+            )
         return cls(numbers(match[1]), bool(match[2]))
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ from wheelyard.index.store import FolderIndex, Site
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import plan_packages, plan_places
-from wheelyard.plan.settings import load_settings, parse_settings, read_toml
+from wheelyard.plan.settings import has_settings, load_settings, parse_settings
 from wheelyard.plan.version_files import parse_version
 from wheelyard.release.outlets import open_index
 from wheelyard.release.stock import package_of
@@ -31,9 +31,7 @@ def index_folder(
     verify: bool,
 ) -> None:
     """The project's settings are used if it has any."""
-    path = root / "pyproject.toml"
-    has_settings = path.is_file() and "wheelyard" in read_toml(path).get("tool", {})
-    settings = load_settings(root) if has_settings else parse_settings({})
+    settings = load_settings(root) if has_settings(root) else parse_settings({})
     packages = plan_packages(settings, plan_places(settings))
     request = Request(
         wheels=wheels,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from wheelyard.console import confirm
 from wheelyard.errors import CheckError, PublishError, SettingsError
 from wheelyard.index.manifest import Record, with_records
 from wheelyard.index.store import Change, FolderIndex, GitIndex
@@ -64,8 +65,7 @@ def _confirm(release: Release) -> None:
         raise SettingsError(
             "There is no terminal to ask on.", "Pass --yes to release without being asked."
         )
-    print(f"Release {release.version}? [y/N] ", end="", flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+    if not confirm(f"Release {release.version}?", default=False):
         raise CheckError("Nothing was released.")
 
 

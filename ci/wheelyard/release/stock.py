@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelyard.errors import SettingsError
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
-from wheelyard.plan.settings import read_toml
+from wheelyard.plan.settings import stated_name
 from wheelyard.plan.versions import dotted
 from wheelyard.wheel.artifact import Artifact
 
@@ -111,8 +110,7 @@ def read_files(folder: Path, *, deep: bool = False) -> list[Artifact]:
 def package_of(plan: Plan, project: str) -> Package | None:
     """A main package with only a setup.py may have any name."""
     main, *companions = plan.packages
-    stated = read_toml(plan.root / "pyproject.toml").get("project", {}).get("name", project)
-    is_main = canonicalize_name(str(stated)) == project
+    is_main = stated_name(plan.root) in (None, project)
     return next((each for each in companions if each.name == project), main if is_main else None)
 
 

@@ -11,4 +11,7 @@ runs:
       with:
         python-version: "3.12"
     - shell: bash
-      run: python -m pip install --editable ./ci
+      env:
+        # A path or a URL. The bare name would be a stranger's package.
+        WHEELYARD: "./ci"
+      run: python -m pip install "${WHEELYARD:?Name the source of wheelyard in this action}"

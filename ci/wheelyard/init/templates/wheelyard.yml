@@ -29,7 +29,7 @@ defaults:
     shell: bash
 
 env:
-  BUILDER: cibuildwheel
+  BUILDER: << builder|tojson >>  # local or cibuildwheel; empty to choose by target
 
 jobs:
   plan:
@@ -44,7 +44,7 @@ jobs:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
-      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/wheelyard-set-up
       - id: plan
         env:
           EVENT: ${{ github.event_name == 'push' && github.ref_type == 'branch' && 'version-change' || '' }}
@@ -54,8 +54,8 @@ jobs:
         # The date is chosen once, since the other jobs may start after midnight.
         run: |
           date=${NIGHTLY:+${DATE:-$(date -u +%Y%m%d)}}
-          jobs=$(invoke jobs --event "$EVENT" --tag "$TAG" --nightly "$date")
-          tests=$(invoke jobs --tests --event "$EVENT" --nightly "$date")
+          jobs=$(invoke << tasks >>jobs --event "$EVENT" --tag "$TAG" --nightly "$date")
+          tests=$(invoke << tasks >>jobs --tests --event "$EVENT" --nightly "$date")
           printf 'jobs=%s\ntests=%s\ndate=%s\n' "$jobs" "$tests" "$date" | tee -a "$GITHUB_OUTPUT"
 
   build:
@@ -73,7 +73,7 @@ jobs:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
-      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/wheelyard-set-up
       - name: Take what an earlier attempt finished
         uses: actions/download-artifact@v5
         with:
@@ -84,7 +84,7 @@ jobs:
           JOB: ${{ matrix.name }}
           DATE: ${{ needs.plan.outputs.date }}
           WHEELYARD_REMOTE_CACHE: ${{ secrets.WHEELYARD_REMOTE_CACHE }}
-        run: invoke job "$JOB" --builder "$BUILDER" --nightly "$DATE"
+        run: invoke << tasks >>job "$JOB" --builder "$BUILDER" --nightly "$DATE"
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
         with:
@@ -108,7 +108,7 @@ jobs:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
-      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/wheelyard-set-up
       - name: Take the wheels
         uses: actions/download-artifact@v5
         with:
@@ -118,7 +118,7 @@ jobs:
       - env:
           JOB: ${{ matrix.name }}
           DATE: ${{ needs.plan.outputs.date }}
-        run: invoke job "$JOB" --nightly "$DATE"
+        run: invoke << tasks >>job "$JOB" --nightly "$DATE"
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
         with:

@@ -1,0 +1,1 @@
+"""`wheelyard init`: adopts the project in a folder."""

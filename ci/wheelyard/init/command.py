@@ -1,0 +1,153 @@
+"""Decides what the project lacks, and adds it after what its files already hold."""
+
+import re
+import sys
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelyard.builders.source import repository_of
+from wheelyard.console import confirm, printable
+from wheelyard.errors import CheckError, SettingsError
+from wheelyard.init.proposal import Wishes, propose
+from wheelyard.init.survey import Survey
+from wheelyard.init.workflows import SET_UP, SHARED, default_branch, own_source, render_workflows
+from wheelyard.plan.matrix import Plan, load_plan, make_plan
+from wheelyard.plan.platforms import Host
+from wheelyard.plan.settings import has_settings, parse_settings
+
+_NOXFILE = "from wheelyard.sessions import register{}\n\nregister()\n"
+_TASKS = "from wheelyard.tasks import ns  # noqa: F401\n"
+_BESIDE_TASKS = "from wheelyard.tasks import beside  # noqa: E402\n\nns = beside(globals())\n"
+_USED_BY_WORKFLOWS = re.compile(r"(?m)^def (release|nightly|jobs?)\(")
+_IGNORED = (".nox", "__pycache__", "dist", "releases")
+
+
+@dataclass
+class _Additions:
+    root: Path
+    texts: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, name: str) -> str:
+        path = self.root / name
+        content = path.read_bytes() if path.exists() else b""
+        if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise SettingsError(f"{path} is UTF-16.", "Save it as UTF-8.")
+        return content.decode("utf-8-sig", "replace")
+
+    def write(self) -> None:
+        for name, text in self.texts.items():
+            old = self.read(name)
+            gap = "\n" * bool(old) + "\n" * (bool(old) and not old.endswith("\n"))
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            with (self.root / name).open(
+                "a", encoding="utf-8", newline="\r\n" if "\r\n" in old else "\n"
+            ) as file:
+                file.write(gap + text)
+
+
+def adopt(root: Path, wishes: Wishes, source: str | None, *, yes: bool) -> None:
+    survey, additions = Survey.of(root), _Additions(root)
+    plan = _add_settings(additions, survey, wishes)
+    tasks = _add_entry_points(additions)
+    _add_ignore_rules(additions)
+    _add_workflows(additions, survey, source, tasks)
+    if not additions.texts:
+        print(f"{printable(survey.name)} has all that wheelyard needs. Nothing was changed.")
+        return
+    print(printable(_findings(root, survey)), additions.texts.get("pyproject.toml", ""), sep="\n\n")
+    for name in additions.texts:
+        print(f"  {'add to' if (root / name).exists() else 'create'} {name}")
+    if not yes and sys.stdin.isatty() and not confirm("Write these?", default=True):
+        raise CheckError("Nothing was changed.")
+    additions.write()
+    start = "" if repository_of(root) else "git init && "
+    print(*(f"\n{note}" for note in additions.notes), sep="\n")
+    print(f"\nTry one wheel with `nox -s build-{plan.sessions[-1]}`. To release all, run:")
+    print(f'  {start}git add . && git commit -m "Build with wheelyard"\n  invoke {tasks}release')
+
+
+def _findings(root: Path, survey: Survey) -> str:
+    kinds = ["for the CPU"] * survey.builds_cpu + ["for CUDA"] * survey.builds_cuda
+    builds = "has no native code" if survey.is_pure else f"builds {' and '.join(kinds)}"
+    torch = "without torch" if survey.torch is None else f"with torch{survey.torch}"
+    version = (
+        survey.version_problem
+        or "No file has its version: name one in version-file, or tag each release yourself."
+    )
+    if survey.version:
+        version = (
+            f"Its version is {survey.version.version}, in {survey.version.path.relative_to(root)}."
+        )
+    return f"{survey.name} {builds}, {torch}. {version}"
+
+
+def _add_settings(additions: _Additions, survey: Survey, wishes: Wishes) -> Plan:
+    """Nothing is written that would not load."""
+    root = additions.root
+    if has_settings(root):
+        if wishes != Wishes():
+            raise SettingsError(
+                "pyproject.toml already has [tool.wheelyard].", "Change the matrix there."
+            )
+        return load_plan(root)
+    additions.texts["pyproject.toml"] = text = propose(survey, wishes)
+    try:
+        table = tomllib.loads(f"{additions.read('pyproject.toml')}\n{text}")["tool"]["wheelyard"]
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(
+            f"pyproject.toml cannot take another table: {error}", f"Add this yourself:\n\n{text}"
+        ) from None
+    if survey.torch is not None and not (root / "pyproject.toml").exists():
+        additions.notes.append(
+            "With a pyproject.toml, every pip builds in isolation. To build from source with "
+            "their own torch, users pass --no-build-isolation."
+        )
+    return make_plan(root, parse_settings(table), Host.detect())
+
+
+def _add_entry_points(additions: _Additions) -> str:
+    """Returns what goes before the names of wheelyard's tasks."""
+    if "wheelyard.sessions" not in (noxfile := additions.read("noxfile.py")):
+        additions.texts["noxfile.py"] = _NOXFILE.format("  # noqa: E402" * bool(noxfile))
+    name = "tasks/__init__.py" if (additions.root / "tasks/__init__.py").exists() else "tasks.py"
+    if "wheelyard.tasks" not in (tasks := additions.read(name)):
+        additions.texts[name] = _BESIDE_TASKS if tasks.strip() else _TASKS
+    return "wheelyard." if _USED_BY_WORKFLOWS.search(tasks) else ""
+
+
+def _add_ignore_rules(additions: _Additions) -> None:
+    rules = {line.strip().strip("/") for line in additions.read(".gitignore").splitlines()}
+    if lacking := [name for name in _IGNORED if name not in rules]:
+        additions.texts[".gitignore"] = "".join(
+            f"{'/' * (name[0] not in '._')}{name}/\n" for name in lacking
+        )
+
+
+def _add_workflows(additions: _Additions, survey: Survey, source: str | None, tasks: str) -> None:
+    root = additions.root
+    if repository_of(root) not in (None, root):
+        additions.notes.append(
+            "No workflows were written: they expect the project at the top of its repository."
+        )
+        return
+    source = source or own_source(root)
+    version_file = survey.version.path.relative_to(root).as_posix() if survey.version else None
+    files = render_workflows(
+        source=source or "", branch=default_branch(root), version_file=version_file, tasks=tasks
+    )
+    for name, text in files.items():
+        old = additions.read(name)
+        if old and SHARED in text and SHARED not in old:  # the project's own, of the same name
+            name = name.replace("workflows/", "workflows/wheelyard-")
+            if not (root / name).exists():
+                additions.notes.append(
+                    f"Remove the workflow that {name} replaces, or both will run."
+                )
+        if not (root / name).exists():
+            additions.texts[name] = text
+    if SET_UP in additions.texts and not source:
+        additions.notes.append(
+            f"CI cannot reach this copy of wheelyard. Put a URL of it in {SET_UP}."
+        )

@@ -1,0 +1,174 @@
+"""What a project's files say of it. Its setup.py is read, never run."""
+
+import ast
+import configparser
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelyard.builders.source import repository_of, source_files
+from wheelyard.errors import SettingsError
+from wheelyard.git import Git
+from wheelyard.plan.model import PackageSettings
+from wheelyard.plan.packages import Package
+from wheelyard.plan.settings import read_toml
+from wheelyard.plan.version_files import Site, version_sites
+from wheelyard.wheel.metadata import without_labels
+
+_BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build")
+_NATIVE = (".c", ".cc", ".cpp", ".cxx", ".cu")
+# Only these are guessed from an import, since any other name could be a stranger's package.
+_BUILD_HELPERS = ("cython", "numpy", "packaging", "psutil", "pybind11", "requests", "wheel")
+_GITHUB = re.compile(r"(?:\w+://)?(?:[^@/]+@)?github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?")
+
+
+@dataclass(frozen=True)
+class Survey:
+    name: str
+    version: Site | None
+    version_problem: str | None
+    pythons: SpecifierSet
+    torch: SpecifierSet | None
+    """None if the build does not use torch."""
+    builds_cuda: bool
+    builds_cpu: bool
+    is_pure: bool
+    undeclared: list[str]
+    """Packages that setup.py imports, and [build-system] does not require."""
+    force_build: list[str]
+    """Variables that keep it from downloading a wheel instead of compiling."""
+    has_tests: bool
+    github: str | None
+
+    @classmethod
+    def of(cls, root: Path) -> Self:
+        settings = read_toml(root / "pyproject.toml") if (root / "pyproject.toml").exists() else {}
+        if not (root / "setup.py").exists() and not settings.keys() & {"build-system", "project"}:
+            raise SettingsError(
+                f"{root} has no setup.py, and no pyproject.toml that describes a package.",
+                "Run this in the folder that `pip install .` would build.",
+            )
+        script, files = _parse(root / "setup.py"), source_files(root)
+        stated = _stated(root, script, settings)
+        build_requires = list(_requirements(settings.get("build-system", {}).get("requires", [])))
+        text = "\n".join(
+            (root / name).read_text(errors="replace") for name in _BUILD_FILES if name in files
+        )
+        has_cuda = any(name.endswith(".cu") for name in files) or "CUDAExtension(" in text
+        is_pure = not has_cuda and not any(name.endswith(_NATIVE) for name in files)
+        on_torch = [
+            each
+            for each in (*_requirements(stated.get("dependencies", [])), *build_requires)
+            if each.name == "torch"
+        ]
+        uses_torch = re.search(r"(import|from) torch\b|find_package\(\s*Torch", text) or any(
+            each.name == "torch" for each in build_requires
+        )
+        declared = {canonicalize_name(each.name) for each in build_requires}
+        version, problem = _version(root)
+        origin = Git(root).ask("remote", "get-url", "origin") if repository_of(root) else None
+        github = _GITHUB.fullmatch(origin or "")
+        return cls(
+            name=str(stated.get("name", root.name)),
+            version=version,
+            version_problem=problem,
+            pythons=_specifiers(stated.get("requires-python", "")),
+            torch=without_labels(each.specifier for each in on_torch if not each.marker)
+            if uses_torch
+            else None,
+            builds_cuda=has_cuda,
+            builds_cpu=not has_cuda or _has_cpu_branch(script),
+            is_pure=is_pure,
+            undeclared=sorted(_imports(script).intersection(_BUILD_HELPERS) - declared),
+            force_build=sorted(set(re.findall(r"""["'](\w+_FORCE_BUILD)["']""", text))),
+            has_tests=any(re.fullmatch(r"tests?/(.*/)?test_\w+\.py", name) for name in files),
+            github=github[1] if github else None,
+        )
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes() if path.exists() else b"")
+    except (SyntaxError, ValueError) as error:
+        raise SettingsError(f"{path} is not valid Python: {error}") from None
+
+
+def _stated(root: Path, script: ast.Module, settings: dict[str, Any]) -> dict[str, Any]:
+    """Under the names of [project], from there, setup.cfg, and the literals of setup.py."""
+    names = {
+        "name": "name",
+        "python_requires": "requires-python",
+        "install_requires": "dependencies",
+    }
+    stated: dict[str, Any] = {}
+    old = configparser.ConfigParser(interpolation=None)
+    with suppress(configparser.Error, UnicodeDecodeError):  # which the build will report
+        old.read(root / "setup.cfg", encoding="utf-8-sig")
+    for section in filter(old.has_section, ("metadata", "options")):
+        stated |= {names[key]: value for key, value in old[section].items() if key in names}
+    constants = {
+        target.id: node.value
+        for node in script.body
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+    for call in ast.walk(script):
+        if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "setup":
+            for each in call.keywords:
+                with suppress(KeyError, TypeError, ValueError):
+                    value = constants.get(ast.unparse(each.value), each.value)
+                    stated[names[each.arg or ""]] = ast.literal_eval(value)
+    return stated | dict(settings.get("project", {}))
+
+
+def _requirements(lines: str | list[str]) -> Iterator[Requirement]:
+    for line in lines.splitlines() if isinstance(lines, str) else lines:
+        with suppress(InvalidRequirement):
+            requirement = Requirement(str(line))
+            requirement.name = canonicalize_name(requirement.name)
+            yield requirement
+
+
+def _specifiers(text: object) -> SpecifierSet:
+    try:
+        return SpecifierSet(str(text))
+    except InvalidSpecifier:
+        raise SettingsError(
+            f"The project requires Python {text!r}, which is no range.", 'Write one like ">=3.10".'
+        ) from None
+
+
+def _imports(script: ast.Module) -> set[str]:
+    names = [
+        each.name
+        for node in ast.walk(script)
+        if isinstance(node, ast.Import)
+        for each in node.names
+    ]
+    names += [node.module or "" for node in ast.walk(script) if isinstance(node, ast.ImportFrom)]
+    return {name.partition(".")[0].lower() for name in names}
+
+
+def _has_cpu_branch(script: ast.Module) -> bool:
+    """Whether it can do without CUDA, and finds that out by itself."""
+    nodes = [node for node in ast.walk(script) if isinstance(node, (ast.Name, ast.Attribute))]
+    used = {node.id if isinstance(node, ast.Name) else node.attr for node in nodes}
+    return "CppExtension" in used and not used.isdisjoint(("is_available", "CUDA_HOME", "which"))
+
+
+def _version(root: Path) -> tuple[Site | None, str | None]:
+    try:
+        sites = version_sites(
+            root, Package(None, ".", "cells", (), PackageSettings(path=".")), source_files(root)
+        )
+    except SettingsError as error:
+        return None, str(error)
+    return next(iter(sites), None), None

@@ -1,0 +1,85 @@
+<% if kind == "release" %>
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+<% if version_file %>
+    # Starts no job unless release-on-version-change is set. A tag ignores `paths`.
+    branches: [<< branch|tojson >>]
+    paths: [<< version_file|tojson >>]
+<% endif %>
+  workflow_dispatch:
+    inputs:
+      testpypi:
+        description: Only a trial on TestPyPI
+        type: boolean
+        default: true
+<% else %>
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+    inputs:
+      date:
+        description: YYYYMMDD; by default today, in UTC
+        type: string
+<% endif %>
+
+permissions: {}
+
+concurrency:
+  group: << kind >>
+  cancel-in-progress: false
+
+jobs:
+  wheels:
+    if: ${{ !github.event.repository.fork }}
+    uses: ./.github/workflows/wheelyard.yml
+<% if kind == "nightly" %>
+    with:
+      nightly: true
+      date: ${{ inputs.date || '' }}
+<% endif %>
+    permissions:
+      contents: read
+    secrets:
+      WHEELYARD_REMOTE_CACHE: ${{ secrets.WHEELYARD_REMOTE_CACHE }}
+
+  publish:
+    needs: wheels
+    if: ${{ needs.wheels.outputs.jobs != '[]' }}
+    runs-on: ubuntu-24.04
+    environment: << kind >>
+    permissions:
+      contents: write  # the tag, the GitHub release and the index's branch
+<% if kind == "release" %>
+      id-token: write  # trusted publishing
+<% endif %>
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          submodules: recursive
+          persist-credentials: false
+      - uses: ./.github/actions/wheelyard-set-up
+      - uses: ./.github/actions/wheelyard-gather
+      - env:
+          GITHUB_TOKEN: ${{ github.token }}
+<% if kind == "release" %>
+          TRIAL: ${{ inputs.testpypi && 'yes' || '' }}
+        run: invoke << tasks >>release --yes --wheels "$RUNNER_TEMP/wheels" ${TRIAL:+--testpypi}
+<% else %>
+          DATE: ${{ needs.wheels.outputs.date }}
+        run: invoke << tasks >>nightly --yes --date "$DATE" --wheels "$RUNNER_TEMP/wheels"
+<% endif %>
+      - name: Keep the default destination, a folder
+        uses: actions/upload-artifact@v4
+        with:
+          name: releases
+          path: releases
+          if-no-files-found: ignore
+          overwrite: true
+          compression-level: 0

@@ -1,0 +1,184 @@
+"""`wheelyard init`, on projects as people have written them."""
+
+import json
+import os
+import pty
+import subprocess
+import tomllib
+from types import SimpleNamespace
+
+import pytest
+
+from projects import Project, conda_programs, run
+from wheelyard.init import workflows
+from worlds import folder_content
+
+CUDA = """
+import os, packaging.version, torch, some_helper
+from setuptools import setup
+from torch.utils.cpp_extension import CUDAExtension
+NAME = "fast-op"
+FORCE = os.getenv("FAST_OP_FORCE_BUILD", "FALSE") == "TRUE"
+raise SystemExit("never run")
+setup(name=NAME, python_requires=">=3.9,<3.13", install_requires=["einops", "Torch>=2.1,<2.10"],
+      ext_modules=[CUDAExtension("op", ["op.cu"])])
+"""
+OLD = '[project]\nrequires-python = "<3.10"'
+
+
+def init(project, *arguments, stdin=subprocess.DEVNULL):
+    command = ["wheelyard", "init", *arguments]
+    return subprocess.run(command, cwd=project.root, stdin=stdin, capture_output=True, text=True)
+
+
+def settings_of(project):
+    return tomllib.loads((project.root / "pyproject.toml").read_text("utf-8-sig"))["tool"][
+        "wheelyard"
+    ]
+
+
+def test_it_proposes_from_what_the_project_says_and_is_done_after_one_run(project):
+    project.write(
+        {"setup.py": CUDA, "op.cu": "", "fast_op/__init__.py": '__version__: str = "1.2"'}
+    )
+    project.commit().git("remote", "add", "origin", "git@github.com:acme/fast-op.git")
+    done = init(project, "--source", "git+https://example.invalid/w.git#subdirectory=ci")
+    assert (
+        "fast-op builds for CUDA, with torch<2.10,>=2.1. Its version is 1.2, in fast_op/"
+        in done.stdout
+    )
+    assert settings_of(project) == {
+        "python": ["3.9", "3.10", "3.11", "3.12"],
+        "default-target": "cu128",
+        "build-requires": ["packaging"],
+        "env": {"FAST_OP_FORCE_BUILD": "TRUE"},
+        "keep-nightlies": 14,
+        "targets": {"cu128": {"torch": ["2.8", "2.9"]}},
+    }
+    assert '# destinations.github.repository = "acme/fast-op"' in done.stdout
+    assert "build-3.9-cu128" in project.command("nox", "--list").stdout
+    assert "nightly" in project.command("invoke", "--list").stdout
+    assert "fast_op/__init__.py" in (project.root / ".github/workflows/release.yml").read_text()
+    run(conda_programs("actionlint", "shellcheck") / "actionlint", cwd=project.root)
+    before = folder_content(project.root)
+    assert "Nothing was changed" in init(project).stdout
+    assert init(project, "--python=3.12").returncode == 2
+    assert folder_content(project.root) == before
+
+
+@pytest.mark.parametrize(
+    ("files", "targets"),
+    [
+        ({"setup.py": "import torch", "a.cpp": ""}, {"cpu": ["2.13", "2.14"]}),
+        ({"setup.py": "", "a.cu": ""}, {"cu130": []}),
+        (
+            {"setup.py": "import torch\nCUDAExtension() if CUDA_HOME else CppExtension()"},
+            {"cpu": ["2.13", "2.14"], "cu130": ["2.13", "2.14"]},
+        ),
+        (
+            {
+                "setup.py": "import torch",
+                "a.cu": "",
+                "setup.cfg": "[options]\ninstall_requires =\n  torch==2.4.0+cu121",
+            },
+            {"cu121": ["2.4.0"]},
+        ),
+        (
+            {
+                "pyproject.toml": '[build-system]\nrequires = ["torch"]\n' + OLD,
+                "a.cu": "",
+            },
+            {"cu126": ["2.7"], "cu128": ["2.8"]},
+        ),
+    ],
+)
+def test_the_targets_follow_the_build(project, files, targets):
+    assert "git init &&" in init(project.write(files)).stdout
+    assert {
+        name: each["torch"] for name, each in settings_of(project)["targets"].items()
+    } == targets
+
+
+def test_existing_files_keep_their_content_and_their_names(project):
+    own = {
+        "setup.py": b"",
+        "a.c": b"",
+        "pyproject.toml": "\ufeff# café\r\n[tool.black]\r\nline-length = 99 # no newline".encode(),
+        "noxfile.py": b"import nox\n@nox.session(python=False)\ndef build(s): print('own')",
+        "tasks.py": b"from invoke import task\n@task\ndef release(c):\n    print('own')\n",
+        ".gitignore": b"/dist\n*.pyc",
+        ".github/workflows/release.yml": b"name: Own\n",
+    }
+    (project.root / ".github/workflows").mkdir(parents=True)
+    for name, content in own.items():
+        (project.root / name).write_bytes(content)
+    assert "invoke wheelyard.release" in init(project).stdout
+    assert all((project.root / name).read_bytes().startswith(own[name]) for name in own)
+    assert b"\n" not in (project.root / "pyproject.toml").read_bytes().replace(b"\r\n", b"")
+    assert (project.root / ".gitignore").read_text().split() == [
+        "/dist",
+        "*.pyc",
+        ".nox/",
+        "__pycache__/",
+        "/releases/",
+    ]
+    assert "own" in project.command("nox", "-s", "build").stdout
+    assert "build-wheels" in project.command("nox", "--list").stdout
+    assert project.command("invoke", "release").stdout == "own\n"
+    assert "build-3.12-cpu" in project.command("invoke", "plan").stdout
+    assert json.loads(project.command("invoke", "wheelyard.jobs").stdout)
+    assert (
+        "invoke wheelyard.release"
+        in (project.root / ".github/workflows/wheelyard-release.yml").read_text()
+    )
+    assert "Nothing was changed" in init(project).stdout
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "message"),
+    [
+        ({"a.txt": ""}, [], "has no setup.py"),
+        ({"setup.py": "print 'old'"}, [], "setup.py is not valid Python"),
+        ({"setup.py": "", "pyproject.toml": "tool = {}"}, [], "cannot take another table"),
+        ({"setup.py": CUDA}, ["--python=3.15"], "No torch fits both"),
+        (
+            {"setup.py": CUDA},
+            ["--torch=2.4.1", "--archs=12.0"],
+            "CUDA 12.1 cannot compile for 12.0",
+        ),
+    ],
+)
+def test_a_refusal_writes_nothing(project, files, arguments, message):
+    before = folder_content(project.write(files).root)
+    done = init(project, *arguments)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+    assert folder_content(project.root) == before
+
+
+def test_it_asks_on_a_terminal(project):
+    ours, theirs = pty.openpty()
+    os.write(ours, b"n\n\n")
+    assert init(project.write({"setup.py": CUDA}), stdin=theirs).returncode == 1
+    assert os.listdir(project.root) == ["setup.py"]
+    assert init(project, stdin=theirs).returncode == 0
+    assert settings_of(project)
+
+
+def test_the_workflows_install_from_where_this_copy_came_but_with_no_token(tmp_path, monkeypatch):
+    def source(origin, project=tmp_path / "theirs"):
+        installed = SimpleNamespace(read_text=lambda _: json.dumps(origin))
+        monkeypatch.setattr(workflows.importlib.metadata, "distribution", lambda _: installed)
+        return workflows.own_source(project)
+
+    clone = Project(tmp_path / "a clone").write({"ci/a": ""}).commit()
+    folder = {"url": (clone.root / "ci").as_uri(), "dir_info": {}}
+    assert (source({}), source(folder), source(folder, clone.root)) == (None, None, "./ci")
+    clone.git("remote", "add", "origin", "https://me:secret@example.invalid/w.git")
+    commit = clone.git("rev-parse", "HEAD").strip()
+    assert source(folder) == f"git+https://example.invalid/w.git@{commit}#subdirectory=ci"
+    remote = {
+        "url": "ssh://git@example.invalid/w",
+        "vcs_info": {"commit_id": "c0"},
+        "subdirectory": "ci",
+    }
+    assert source(remote) == "git+https://example.invalid/w@c0#subdirectory=ci"
