@@ -33,6 +33,7 @@ _COMPILER = """\
 [ -n "${nested}" ] && exec {real} "$@"
 [[ " $* " = *" -c "* ]] || exec {launcher} "$@"
 set -- "${{@//{site}/{work}/site}}"
+set -- "${{@//{venv}/{work}/venv}}"
 {nested}=1 exec {cache} {real} "${{@//{include}/{work}/python}}"
 """
 
@@ -106,6 +107,7 @@ def _workspace(job: Job, work: Path, cache: str, env: dict[str, str]) -> Workspa
     workspace.variables.pop("CCACHE_DISABLE")
     workspace.variables.update(env)
     (work / "site").symlink_to(environment.site)
+    (work / "venv").symlink_to(environment.path)
     (work / "python").symlink_to(environment.include)
     compilers = {work / "bin" / name: job.compilers.tool(name) for name in ("gcc", "g++")}
     if toolkit := job.compilers.toolkit:
@@ -122,6 +124,7 @@ def _workspace(job: Job, work: Path, cache: str, env: dict[str, str]) -> Workspa
                 real=real,
                 launcher=launcher,
                 cache=cache,
+                venv=f'"{environment.path}"',
                 work=work,
                 site=f'"{environment.site}"',
                 include=f'"{environment.include}"',

@@ -47,6 +47,8 @@ def objection(plan):
     "code",
     [
         SIMPLE,
+        "auto f(at::Tensor x) { return size(x, 0); }",
+        'void f(at::Tensor x) { AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "f", [] {}); }',
         f'{SIMPLE}\nPYBIND11_MODULE(ext, m) {{ m.def("doubled", &doubled); }}',
         "#include <ATen/cuda/CUDAContext.h>\nauto s = at::cuda::getCurrentCUDAStream();",
         '// py::object PY_VERSION_HEX\nconst char* s = "torch::nn";',

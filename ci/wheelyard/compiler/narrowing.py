@@ -24,10 +24,13 @@ from wheelyard.compiler.declarations import (
 )
 from wheelyard.compiler.preprocessed import Preprocessed, only_code
 
+OPERATOR_LISTS = ("ATen/Functions.h", "ATen/NativeFunctions.h")
+"""An overlay has copies of these, which lack only some includes."""
 OPERATORS = "/include/ATen/ops/"
 BINDING = re.compile(r"\bPYBIND11_MODULE\b|\bPyMODINIT_FUNC\b")
 # The check sees one Python's headers. These are the names that another's may define.
 _PYTHON_NAME = re.compile(r"_?(Py[A-Z_]|PY_|PYBIND)\w*|(HAVE|SIZEOF|ALIGNOF)_\w+")
+_ENUM = re.compile(r"^\s*enum\s+(?:class\s+)?(\w+)\s*(?::[\w\s:]+)?$")
 # Named with __COUNTER__, which the dropped headers advance. They are local to the file.
 _REGISTRATION = re.compile(r"\b(TORCH_LIBRARY\w+_)\d+\b")
 
@@ -79,13 +82,18 @@ class Unit:
                 yield f"would gain {name}"
         if self._own_words(self.full) != self._own_words(narrowed):
             yield "would preprocess differently"
+        copied = {
+            str(self.provided(name))
+            for name in OPERATOR_LISTS
+            if f"{overlay}/{name}" in narrowed.files
+        }
         # An operator's header is dropped only if the code names none of its functions.
         parts = (
             part
             for part in self.full.parts
             if OPERATORS not in part[0] or part[0] in narrowed.files
         )
-        lookup = _Lookup(outline(parts), narrowed.files, self.uses)
+        lookup = _Lookup(outline(parts), narrowed.files | copied, self.uses)
         yield from (f"uses {name}" for name in lookup.names_at_risk())
 
     def _own_words(self, unit: Preprocessed) -> list[str]:
@@ -111,6 +119,17 @@ class _Lookup:
             if statement.file in self.kept_files:
                 heads[statement.namespace].append(statement.head)
         return heads
+
+    @cached_property
+    def _dropped_enums(self) -> set[tuple[Namespace, str]]:
+        """Nothing converts to one, so code could pass it only by naming it or its values."""
+        kept, dropped = set(), set()
+        for statement in self.outline.statements:
+            if found := _ENUM.search(statement.head):
+                (kept if statement.file in self.kept_files else dropped).add(
+                    (statement.namespace, found[1])
+                )
+        return dropped - kept
 
     @cached_property
     def _importers(self) -> dict[str, set[str]]:
@@ -158,6 +177,10 @@ class _Lookup:
             return False
         if each.kind == "specialization":
             return not each.mentions or not self.uses.words.isdisjoint(each.mentions)
+        # AT_DISPATCH calls `toString`, which dropped headers overload for enums of their own.
+        takes = re.search(rf"\b{each.name}\s*\(\s*(\w+)\s+\w+\s*[,)]", statement.head)
+        if takes and (namespace, takes[1]) in self._dropped_enums:
+            return False
         return each.name in self.uses.called or self._can_name(namespace, each.name)
 
     def _keeps(self, namespace: Namespace, name: str) -> bool:

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from wheelyard.compiler.narrowing import OPERATORS, Unit
+from wheelyard.compiler.narrowing import OPERATOR_LISTS, OPERATORS, Unit
 from wheelyard.files import write_whole
 
 # Python.h includes these, and without the first two `abs(0.5)` would call C's `abs(int)`.
 _WITHOUT_PYTHON = ("torch/all.h", "math.h", "stdlib.h", "inttypes.h", "unistd.h")
 _WITHOUT_FRONTEND = ("torch/types.h", "torch/version.h")
-_OPERATOR_LISTS = ("ATen/Functions.h", "ATen/NativeFunctions.h")
 _OPERATOR_HEADER = re.compile(r"(?m)^#include <(ATen/ops/\w+\.h)>\n")
 _CALLED = re.compile(r"\b(?!__attribute__|__visibility__)(\w++) ?\(")
 _QUALIFIED = re.compile(r"(?:at|torch|native)::(\w+)")
@@ -65,7 +64,7 @@ def _including(*names: str) -> str:
 
 def _operator_lists(unit: Unit) -> dict[str, str]:
     """ATen's lists of its thousands of operators, with only those that any kept code may mean."""
-    lists = {name: path.read_text() for name in _OPERATOR_LISTS if (path := unit.provided(name))}
+    lists = {name: path.read_text() for name in OPERATOR_LISTS if (path := unit.provided(name))}
     if not lists:
         return {}
     named, declared = set(unit.uses.words), []
