@@ -123,7 +123,8 @@ class _Lookup:
     @cached_property
     def _dropped_enums(self) -> set[tuple[Namespace, str]]:
         """Nothing converts to one, so code could pass it only by naming it or its values."""
-        kept, dropped = set(), set()
+        kept: set[tuple[Namespace, str]] = set()
+        dropped = kept.copy()
         for statement in self.outline.statements:
             if found := _ENUM.search(statement.head):
                 (kept if statement.file in self.kept_files else dropped).add(

@@ -25,11 +25,17 @@ torch = ["2.4.1"]"""
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         # As a Decimal, 3.10 keeps the zero that tells it from 3.1.
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8.", "Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+        # Escaped, which shows a no-break space or a curly quote for what it is.
+        lines = [
+            text.split("\n")[int(each) - 1] for each in re.findall(r"at line (\d+)", str(error))
+        ]
+        raise SettingsError(
+            f"{path} is not valid TOML: {error}", "".join(map(ascii, lines))
+        ) from None
 
 
 def has_settings(root: Path) -> bool:
