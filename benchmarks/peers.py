@@ -53,6 +53,7 @@ def build_with_peer(peer: str, jobs: list[Job], out: Path) -> Iterator[PeerBuild
         program = _program(peer, first)
         env = {
             "CCACHE_DIR": f"{folder}/objects",
+            "CCACHE_COMPILERCHECK": "none",  # the scripts in front of it are new for each build
             "CCACHE_NOHASHDIR": "1",
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,time_macros",
             "SCCACHE_DIR": f"{folder}/objects",

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import zipfile
 
 import pytest
 
@@ -22,6 +23,10 @@ def test_pip_installs_the_nightly_and_it_runs_without_a_compiler(example, tmp_pa
     assert not example.git("status", "--porcelain")
     (cubins,) = example.root.glob("releases/wheel-files/nightly-v0.5.1-20270102/*cubin*-any.whl")
     assert sum(name.endswith(".cubin") for name in members(cubins)) == 4
+
+    assert {each.compress_type for each in zipfile.ZipFile(cubins).infolist()} == {
+        zipfile.ZIP_DEFLATED
+    }
 
     # A user who has torch already.
     job = job_for(example.plan())

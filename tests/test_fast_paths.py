@@ -65,8 +65,13 @@ esac
 exec "$@"
 """)
     meet.chmod(0o755)
-    before = "BuildExtension = BuildExtension.with_options(use_ninja=False)"
+    before = """
+        class BuildExtension(BuildExtension.with_options(use_ninja=False)):
+            def build_extension(self, extension):
+                super().build_extension(extension)
+                assert not self.compiler.has_function("absent", includes=["absent.h"])
+    """
     project.configure("cpu").with_torch(
         "CppExtension", f'extra_compile_args=["-wrapper", "{meet}"]', before
     )
-    assert len(project.build().events) == 2
+    assert [each.outcome for each in project.build().events] == ["compiled", "compiled", "failed"]

@@ -62,7 +62,9 @@ def test_it_proposes_from_what_the_project_says_and_is_done_after_one_run(projec
     run(conda_programs("actionlint", "shellcheck") / "actionlint", cwd=project.root)
     before = folder_content(project.root)
     assert "Nothing was changed" in init(project).stdout
-    assert init(project, "--python=3.12").returncode == 2
+    assert (
+        init(project, "--python=3.12").returncode == init(project, "--source=x.whl").returncode == 2
+    )
     assert folder_content(project.root) == before
 
 
@@ -71,6 +73,16 @@ def test_it_proposes_from_what_the_project_says_and_is_done_after_one_run(projec
     [
         ({"setup.py": "import torch", "a.cpp": ""}, {"cpu": ["2.13", "2.14"]}),
         ({"setup.py": "", "a.cu": ""}, {"cu130": []}),
+        ({"pyproject.toml": "[project]", "jit/a.cu": ""}, {"cpu": []}),
+        (
+            {
+                "setup.py": "from tools import ext; open('requirements.txt')",
+                "tools/ext.py": "import torch",
+                "requirements.txt": "torch<2.4  # old",
+                "a.cu": "",
+            },
+            {"cu121": ["2.2", "2.3"]},
+        ),
         (
             {"setup.py": "import torch\nCUDAExtension() if CUDA_HOME else CppExtension()"},
             {"cpu": ["2.13", "2.14"], "cu130": ["2.13", "2.14"]},
@@ -86,6 +98,7 @@ def test_it_proposes_from_what_the_project_says_and_is_done_after_one_run(projec
         (
             {
                 "pyproject.toml": '[build-system]\nrequires = ["torch"]\n' + OLD,
+                "CMakeLists.txt": "",
                 "a.cu": "",
             },
             {"cu126": ["2.7"], "cu128": ["2.8"]},
@@ -140,6 +153,7 @@ def test_existing_files_keep_their_content_and_their_names(project):
         ({"a.txt": ""}, [], "has no setup.py"),
         ({"setup.py": "print 'old'"}, [], "setup.py is not valid Python"),
         ({"setup.py": "", "pyproject.toml": "tool = {}"}, [], "cannot take another table"),
+        ({"setup.py": CUDA}, ["--torch=2.13"], "rules out 2.13"),
         ({"setup.py": CUDA}, ["--python=3.15"], "No torch fits both"),
         (
             {"setup.py": CUDA},
@@ -153,6 +167,22 @@ def test_a_refusal_writes_nothing(project, files, arguments, message):
     done = init(project, *arguments)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
     assert folder_content(project.root) == before
+
+
+def test_a_package_named_tasks_is_left_alone(project):
+    project.write(
+        {"setup.py": CUDA, "tasks/__init__.py": "import absent", ".gitignore": ".*"}
+    ).commit()
+    assert "git ignores .github/" in init(project, "--python=3.12").stdout
+    assert "build-3.12-cu128" in project.command("invoke", "-c", "wheelyard_tasks", "plan").stdout
+    assert (project.root / "tasks/__init__.py").read_text() == "import absent"
+    assert "Nothing was changed" in init(project, "--python=3.12").stdout
+
+
+def test_a_byte_order_mark_is_named_before_a_build_trips_over_it(project):
+    settings = project.configure("cpu", torch=False).without_torch().root / "pyproject.toml"
+    settings.write_text(settings.read_text(), "utf-8-sig")
+    assert "byte-order mark" in project.command("nox", "-s", "build", check=False).stdout
 
 
 def test_it_asks_on_a_terminal(project):

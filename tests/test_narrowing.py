@@ -113,6 +113,34 @@ def test_a_kernel_that_includes_the_header_is_compiled_once_for_all_pythons(plan
     assert [event.outcome for event in events] == ["compiled", "hit"]
 
 
+def test_a_binding_in_a_cuda_file_takes_every_shortcut_with_a_new_torch(project):
+    code = """
+        template <class T> __global__ void twice(T* x) { *x *= 2; }
+        void f(torch::Tensor x) {
+          AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "f", [&] {
+            twice<<<1, 1>>>(x.data_ptr<scalar_t>());
+          });
+        }
+        PYBIND11_MODULE(ext, m) { m.def("f", &f); }
+    """
+    with sandbox(job_for(project.configure("cu130").plan()), {"k.cu": HEADER + code}) as box:
+        flags = [*box.torch_flags, "-arch=sm_80", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC"]
+        event = box.compile("nvcc", *flags, "-c", "k.cu", "-o", "k.o")
+        assert event.note == "narrowed to the operators it names and Python"
+        code = box.run("cuobjdump", "--dump-resource-usage", "k.o").stdout
+        assert ("twiceIf" in code, "twiceId" in code) == (True, True)
+
+
+def test_operators_that_arrive_through_another_header_stay(plan):
+    code = """#include <ATen/ExpandUtils.h>
+        template <class T> T relu(T x, ...) { return x; }
+        at::Tensor f(at::Tensor x) { return relu(x); }
+    """
+    with sandbox(job_for(plan), {"a.cpp": code}) as box:
+        box.compile("g++", *box.torch_flags, "-c", "a.cpp", "-o", "a.o")
+        assert "at::_ops::relu::call" in box.run("nm", "-C", "a.o").stdout
+
+
 def test_every_overload_of_a_named_operator_stays(plan):
     code = """
         #define CALL(name) at::name##_out
@@ -140,14 +168,16 @@ struct __attribute__((visibility("default"))) A : B<int> {
   template <class F> void call(F f, int x = {}) { KEPT; }
   template <class F> A(F f) : one{1}, two(2) { KEPT; }
   __attribute__((host)) __attribute__((device)) int both() { return KEPT; }
+  __attribute__((device)) int later();
   void launches() { KEPT<<<1, 1>>>(); }
 };
+inline int A::later() { KEPT; }
 template <class T> struct C { void member() { KEPT; } };
-inline Callback lambda = [](int) { KEPT; };
+inline std::function<void(int)> lambda = [](int) { KEPT; };
 }
 # 1 "/build/torch/include/ATen/native/cuda/b.h"
 inline void launcher() { KEPT; }
-# 1 "/build/src/own.h"
+# 1 "/build/src/torch/include/own.h"
 inline void own() { KEPT; }
 """
     lean, bodies = without_bodies(text)

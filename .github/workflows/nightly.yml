@@ -11,10 +11,6 @@ on:
 
 permissions: {}
 
-concurrency:
-  group: nightly
-  cancel-in-progress: false
-
 jobs:
   wheels:
     if: ${{ !github.event.repository.fork }}
@@ -32,6 +28,7 @@ jobs:
     if: ${{ needs.wheels.outputs.jobs != '[]' }}
     runs-on: ubuntu-24.04
     environment: nightly
+    concurrency: nightly
     permissions:
       contents: write  # the tag, the GitHub release and the index's branch
     steps:

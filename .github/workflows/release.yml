@@ -15,10 +15,6 @@ on:
 
 permissions: {}
 
-concurrency:
-  group: release
-  cancel-in-progress: false
-
 jobs:
   wheels:
     if: ${{ !github.event.repository.fork }}
@@ -33,6 +29,7 @@ jobs:
     if: ${{ needs.wheels.outputs.jobs != '[]' }}
     runs-on: ubuntu-24.04
     environment: release
+    concurrency: release
     permissions:
       contents: write  # the tag, the GitHub release and the index's branch
       id-token: write  # trusted publishing

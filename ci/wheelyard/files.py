@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from wheelyard.errors import SettingsError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -39,3 +41,11 @@ def write_script(path: Path, text: str) -> None:
     """Never through what is there, which may be a link into a shared toolchain."""
     write_whole(path, os.fsencode(text))
     path.chmod(0o755)
+
+
+def read_bytes(path: Path) -> bytes:
+    """Of a text file whose encoding an edit will keep."""
+    content = path.read_bytes()
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise SettingsError(f"{path} is UTF-16.", "Save it as UTF-8.")
+    return content

@@ -31,7 +31,7 @@ def _root() -> Path:
     found = (
         each
         for each in (here, *here.parents)
-        for name in ("tasks.py", "tasks/__init__.py")
+        for name in ("tasks.py", "tasks/__init__.py", "wheelyard_tasks.py")
         if (each / name).exists()
     )
     return next(found, here)
@@ -252,13 +252,11 @@ ns = Collection(
 
 
 def beside(own: dict[str, Any]) -> Collection:
-    """For a tasks.py with its own tasks. If a name is taken, all are also under `wheelyard.`."""
+    """For a tasks.py with its own tasks. All are under `wheelyard.`, and by a name that is free."""
     module = ModuleType("tasks")
     vars(module).update(own)
     together = Collection.from_module(module)
-    free = [name for name in ns.tasks if name not in (*together.tasks, *together.collections)]
-    for name in free:
+    for name in ns.tasks.keys() - {*together.tasks, *together.collections}:
         together.add_task(ns[name])
-    if len(free) < len(ns.tasks):
-        together.add_collection(ns, name="wheelyard")
+    together.add_collection(ns, name="wheelyard")
     return together

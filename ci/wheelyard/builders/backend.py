@@ -34,6 +34,7 @@ from wheelyard.plan.versions import dotted
 from wheelyard.wheel.archive import unpack_sdist
 from wheelyard.wheel.artifact import Artifact
 
+_ASKS_FOR_TRITON = re.compile(rb"(import |from |find_spec\(.)triton\b")
 Distribution = Literal["sdist", "wheel", "editable"]
 
 
@@ -49,9 +50,12 @@ class Sources:
 
 def build_requirements(project: Path) -> list[str]:
     try:
-        return sorted(ProjectBuilder(project).build_system_requires)
+        requires = sorted(ProjectBuilder(project).build_system_requires)
     except (BuildException, BuildSystemTableValidationError) as error:
         raise SettingsError(f"{project.name} cannot be built: {error}") from None
+    # Builds get torch without it, and a script that only tries to import it would not say so.
+    script = (project / "setup.py").read_bytes() if (project / "setup.py").is_file() else b""
+    return requires + ["triton; sys_platform == 'linux'"] * bool(_ASKS_FOR_TRITON.search(script))
 
 
 @dataclass(frozen=True)

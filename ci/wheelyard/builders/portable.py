@@ -10,7 +10,7 @@ from wheelyard import process
 from wheelyard.builders.backend import build_requirements, make_sdist, ready_backend, sources_of
 from wheelyard.builders.diagnosis import explain
 from wheelyard.builders.source import Snapshot, take_snapshot
-from wheelyard.builders.workspace import Job
+from wheelyard.builders.workspace import UNCOMPRESSED, Job
 from wheelyard.errors import CheckError, ToolchainError
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.builders import LOCAL, local_refusal, obstacle
@@ -76,6 +76,7 @@ def _build_with_toolchain(plan: Plan, snapshot: Snapshot, package: Package, fold
         sources = sources_of(job, snapshot, package, folder / "sdist")
         requires = build_requirements(snapshot.project / package.path)
         with ready_backend(job, "wheel", requires, sources.fill, sources.version) as backend:
+            backend.workspace.variables.pop(UNCOMPRESSED, None)  # it is not packed again
             backend.build(folder / "out")
 
 

@@ -1,5 +1,6 @@
 """A clean copy of the checkout, so that no build writes to it or picks up its leftovers."""
 
+import codecs
 import os
 import re
 import shutil
@@ -46,6 +47,13 @@ def take_snapshot(plan: Plan, cache: Cache, outputs: Sequence[Path] = ()) -> Ite
         before = committed_tree(plan.root, outputs)
         project = stage(plan.root, folder / "checkout", plan.settings.submodules, outputs)
         is_steady = before == committed_tree(plan.root, outputs)
+        for package in plan.packages:
+            settings = plan.root / package.path / "pyproject.toml"
+            if settings.is_file() and settings.read_bytes().startswith(codecs.BOM_UTF8):
+                raise SettingsError(
+                    f"{settings} starts with a byte-order mark, which pip and setuptools refuse.",
+                    "Save it as UTF-8 without one.",
+                )
         if plan.nightly:
             _stamp(replace(plan, root=project), plan.nightly)
         yield Snapshot(folder / "checkout", project, before if is_steady else None)

@@ -28,6 +28,7 @@ from wheelyard.toolchain.python import python_prefix
 from wheelyard.toolchain.requests import environment_request
 
 INJECTED = Path(__file__).with_name("injected")
+UNCOMPRESSED = "DIST_EXTRA_CONFIG"
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def make_workspace(
     if not job.plain:
         # The wheel is compressed once, after its last change.
         (path / "distutils.cfg").write_text("[bdist_wheel]\ncompression = stored\n")
-        variables = {"DIST_EXTRA_CONFIG": str(path / "distutils.cfg"), **variables}
+        variables = {UNCOMPRESSED: str(path / "distutils.cfg"), **variables}
         variables["WHEELYARD_JOBS"] = str(job.jobs)
     return Workspace(job, path, source, environment, variables)
 

@@ -26,9 +26,8 @@ _NEEDED_HEAD = re.compile(
     r"\b(template|constexpr|consteval|auto|decltype|requires|enum|class|struct|union)\b"
 )
 _OF_THE_GPU = re.compile(r"\(\((device|global|shared|constant|managed)\)\)|<<<|__nv_")
-_GENERAL_HEADER = re.compile(
-    r"(/torch/include|^/build/(torch|narrowed))/(?!.*/(native|cuda|hip)/).*\.h$"
-)
+_GENERAL_HEADER = re.compile(r"^/build/(torch|narrowed)/(?!.*/(native|cuda|hip)/).*\.h$")
+_FUNCTION_NAME = re.compile(r"(operator\W+?|\w+)\s*\(")
 _LINES = re.compile(r'\n(?:# \d+ "[^\n]*)?')
 _MARK = "wheelyard body "
 # After a default argument or a member's initializer, the declaration is not yet over.
@@ -61,6 +60,7 @@ def _bodies(text: str) -> Iterator[tuple[int, int]]:
     """Only namespaces and plain classes are entered. Every other pair of braces is one block."""
     is_general, head, depth = False, 0, 0
     start: int | None = None
+    for_gpu: set[str] = set()  # whose definitions need not repeat the attribute
     for token in _TOKEN.finditer(text):
         mark = token[0]
         if len(mark) > 1:
@@ -81,17 +81,26 @@ def _bodies(text: str) -> Iterator[tuple[int, int]]:
             else:
                 depth, start = (
                     1,
-                    token.start() if is_general and _is_plain_function(words) else None,
+                    token.start()
+                    if is_general and _is_plain_function(words) and _name(words) not in for_gpu
+                    else None,
                 )
         else:
+            if is_general and _OF_THE_GPU.search(text, head, token.start()):
+                for_gpu.add(_name(_ATTRIBUTE.sub("", text[head : token.start()])))
             head = token.end()
+
+
+def _name(head: str) -> str:
+    found = _FUNCTION_NAME.search(head)
+    return found[1].replace(" ", "") if found else ""
 
 
 def _is_plain_function(head: str) -> bool:
     if _NEEDED_HEAD.search(head) or not _ENDS_AS_FUNCTION.search(head):
         return False
     # Not a lambda, or a compound literal, within a declaration.
-    before = head.partition("(")[0]
-    return head.count("(") == head.count(")") and (
-        "operator" in before or not {*"=["} & {*before.replace("[[", "")}
-    )
+    outside, count = re.sub(r"\[\[.*?\]\]|\boperator\s*[^\w\s(]+", "", head), 1
+    while count:
+        outside, count = re.subn(r"\([^()]*\)", "", outside)
+    return {*"(=["}.isdisjoint(outside)

@@ -26,7 +26,6 @@ from wheelyard.compiler.preprocessed import Preprocessed, only_code
 
 OPERATOR_LISTS = ("ATen/Functions.h", "ATen/NativeFunctions.h")
 """An overlay has copies of these, which lack only some includes."""
-OPERATORS = "/include/ATen/ops/"
 BINDING = re.compile(r"\bPYBIND11_MODULE\b|\bPyMODINIT_FUNC\b")
 # The check sees one Python's headers. These are the names that another's may define.
 _PYTHON_NAME = re.compile(r"_?(Py[A-Z_]|PY_|PYBIND)\w*|(HAVE|SIZEOF|ALIGNOF)_\w+")
@@ -65,6 +64,9 @@ class Unit:
         found = (name for name in self.full.files if name.endswith(f"/include/{header}"))
         return next((Path(name) for name in found if self.is_provided(name)), None)
 
+    def is_operator(self, file: str) -> bool:
+        return "/include/ATen/ops/" in file and self.is_provided(file)
+
     def objection(self, narrowed: Preprocessed, overlay: str) -> str | None:
         """Why `narrowed` may not be the same program, or None if it is."""
         return next(self._objections(narrowed, overlay), None)
@@ -87,11 +89,14 @@ class Unit:
             for name in OPERATOR_LISTS
             if f"{overlay}/{name}" in narrowed.files
         }
+        for name in OPERATOR_LISTS:
+            if Path(overlay, name).exists() and f"{overlay}/{name}" not in narrowed.files:
+                yield f"would lose {name}"
         # An operator's header is dropped only if the code names none of its functions.
         parts = (
             part
             for part in self.full.parts
-            if OPERATORS not in part[0] or part[0] in narrowed.files
+            if part[0] in narrowed.files or not self.is_operator(part[0])
         )
         lookup = _Lookup(outline(parts), narrowed.files | copied, self.uses)
         yield from (f"uses {name}" for name in lookup.names_at_risk())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from wheelyard.compiler.narrowing import OPERATOR_LISTS, OPERATORS, Unit
+from wheelyard.compiler.narrowing import OPERATOR_LISTS, Unit
 from wheelyard.files import write_whole
 
 # Python.h includes these, and without the first two `abs(0.5)` would call C's `abs(int)`.
@@ -69,7 +69,7 @@ def _operator_lists(unit: Unit) -> dict[str, str]:
         return {}
     named, declared = set(unit.uses.words), []
     for file, text in unit.full.parts:
-        if OPERATORS in file:
+        if unit.is_operator(file):
             declared.append((file.rpartition("/include/")[2], text))
         elif "/torch/include/" in file and "/torch/csrc/api/" not in file:
             named.update(_QUALIFIED.findall(text))

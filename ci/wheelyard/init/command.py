@@ -9,18 +9,21 @@ from pathlib import Path
 from wheelyard.builders.source import repository_of
 from wheelyard.console import confirm, printable
 from wheelyard.errors import CheckError, SettingsError
+from wheelyard.files import read_bytes
+from wheelyard.git import Git
 from wheelyard.init.proposal import Wishes, propose
 from wheelyard.init.survey import Survey
 from wheelyard.init.workflows import SET_UP, SHARED, default_branch, own_source, render_workflows
 from wheelyard.plan.matrix import Plan, load_plan, make_plan
+from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.plan.platforms import Host
 from wheelyard.plan.settings import has_settings, parse_settings
 
 _NOXFILE = "from wheelyard.sessions import register{}\n\nregister()\n"
 _TASKS = "from wheelyard.tasks import ns  # noqa: F401\n"
 _BESIDE_TASKS = "from wheelyard.tasks import beside  # noqa: E402\n\nns = beside(globals())\n"
-_USED_BY_WORKFLOWS = re.compile(r"(?m)^def (release|nightly|jobs?)\(")
-_IGNORED = (".nox", "__pycache__", "dist", "releases")
+_OTHER_TASKS = "wheelyard_tasks"
+_IGNORED = (".nox", "__pycache__", "dist", DEFAULT_FOLDER)
 
 
 @dataclass
@@ -31,10 +34,7 @@ class _Additions:
 
     def read(self, name: str) -> str:
         path = self.root / name
-        content = path.read_bytes() if path.exists() else b""
-        if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise SettingsError(f"{path} is UTF-16.", "Save it as UTF-8.")
-        return content.decode("utf-8-sig", "replace")
+        return read_bytes(path).decode("utf-8-sig", "replace") if path.exists() else ""
 
     def write(self) -> None:
         for name, text in self.texts.items():
@@ -62,6 +62,12 @@ def adopt(root: Path, wishes: Wishes, source: str | None, *, yes: bool) -> None:
     if not yes and sys.stdin.isatty() and not confirm("Write these?", default=True):
         raise CheckError("Nothing was changed.")
     additions.write()
+    if repository_of(root) and (
+        hidden := Git(root).files(
+            "--others", "--ignored", "--exclude-standard", "--", *additions.texts
+        )
+    ):
+        additions.notes.append(f"git ignores {', '.join(hidden)}. Add them with `git add -f`.")
     start = "" if repository_of(root) else "git init && "
     print(*(f"\n{note}" for note in additions.notes), sep="\n")
     print(f"\nTry one wheel with `nox -s build-{plan.sessions[-1]}`. To release all, run:")
@@ -87,7 +93,9 @@ def _add_settings(additions: _Additions, survey: Survey, wishes: Wishes) -> Plan
     """Nothing is written that would not load."""
     root = additions.root
     if has_settings(root):
-        if wishes != Wishes():
+        if wishes != Wishes() and propose(survey, wishes) not in additions.read(
+            "pyproject.toml"
+        ).replace("\r", ""):
             raise SettingsError(
                 "pyproject.toml already has [tool.wheelyard].", "Change the matrix there."
             )
@@ -111,10 +119,18 @@ def _add_entry_points(additions: _Additions) -> str:
     """Returns what goes before the names of wheelyard's tasks."""
     if "wheelyard.sessions" not in (noxfile := additions.read("noxfile.py")):
         additions.texts["noxfile.py"] = _NOXFILE.format("  # noqa: E402" * bool(noxfile))
-    name = "tasks/__init__.py" if (additions.root / "tasks/__init__.py").exists() else "tasks.py"
-    if "wheelyard.tasks" not in (tasks := additions.read(name)):
-        additions.texts[name] = _BESIDE_TASKS if tasks.strip() else _TASKS
-    return "wheelyard." if _USED_BY_WORKFLOWS.search(tasks) else ""
+    name, package = "tasks.py", "tasks/__init__.py"
+    if re.search(r"\binvoke\b", additions.read(package)):
+        name = package
+    elif any(additions.root.glob("tasks/*.py")) or (
+        additions.read(name).strip()
+        and not re.search(r"\b(invoke|wheelyard)\b", additions.read(name))
+    ):  # the project's own code has the name that invoke looks for
+        name = f"{_OTHER_TASKS}.py"
+    tasks = additions.read(name)
+    if "wheelyard.tasks" not in tasks:
+        additions.texts[name] = tasks = _BESIDE_TASKS if tasks.strip() else _TASKS
+    return f"-c {_OTHER_TASKS} " if _OTHER_TASKS in name else "wheelyard." * ("beside(" in tasks)
 
 
 def _add_ignore_rules(additions: _Additions) -> None:
@@ -132,6 +148,8 @@ def _add_workflows(additions: _Additions, survey: Survey, source: str | None, ta
             "No workflows were written: they expect the project at the top of its repository."
         )
         return
+    if source and (root / SET_UP).exists() and source not in additions.read(SET_UP):
+        raise SettingsError(f"{SET_UP} already exists.", "Change WHEELYARD there.")
     source = source or own_source(root)
     version_file = survey.version.path.relative_to(root).as_posix() if survey.version else None
     files = render_workflows(

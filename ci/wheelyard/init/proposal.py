@@ -3,7 +3,9 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from packaging.specifiers import SpecifierSet
 
 from wheelyard.errors import SettingsError
 from wheelyard.index.pages import allows_torch
@@ -28,6 +30,8 @@ class Wishes:
 
 def propose(survey: Survey, wishes: Wishes) -> str:
     tables = parse_settings({}).compatibility
+    if wishes.torch and survey.torch is None:
+        survey = replace(survey, torch=SpecifierSet())
     torches = _torches(survey, wishes, tables)
     known = [python for torch in torches for python in _pythons(survey, tables, torch)]
     pythons = pythons_of(list(wishes.python)) or sorted(set(known))
@@ -46,7 +50,13 @@ def propose(survey: Survey, wishes: Wishes) -> str:
 def _torches(survey: Survey, wishes: Wishes, tables: Compatibility) -> list[Torch]:
     """Without torch, the newest one still says which Pythons and CUDA are current."""
     if wishes.torch:
-        return sorted(map(Torch.parse, words(list(wishes.torch))))
+        chosen = sorted(map(Torch.parse, words(list(wishes.torch))))
+        for torch in chosen:
+            if not allows_torch(str(survey.torch), dotted(torch.minor)):
+                raise SettingsError(
+                    f"The project requires torch{survey.torch}, which rules out {torch}."
+                )
+        return chosen
     released = sorted(Torch.parse(minor) for minor, row in tables.torch.items() if row.pypi)
     wanted = pythons_of(list(wishes.python))
     fitting = [

@@ -58,11 +58,22 @@ class Survey:
         script, files = _parse(root / "setup.py"), source_files(root)
         stated = _stated(root, script, settings)
         build_requires = list(_requirements(settings.get("build-system", {}).get("requires", [])))
+        # With the project's own modules that setup.py imports, where the build may really be.
+        helpers = [
+            name
+            for name in files
+            if name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            in _imports(script)
+        ]
+        scripts = [name for name in (*_BUILD_FILES, *helpers) if name in files]
         text = "\n".join(
-            (root / name).read_text(errors="replace") for name in _BUILD_FILES if name in files
+            (root / name).read_text(errors="replace") for name in scripts if (root / name).is_file()
         )
         has_cuda = any(name.endswith(".cu") for name in files) or "CUDAExtension(" in text
-        is_pure = not has_cuda and not any(name.endswith(_NATIVE) for name in files)
+        # Sources alone may be there to be compiled when they are used.
+        can_compile = scripts or "ext-modules" in settings.get("tool", {}).get("setuptools", {})
+        is_pure = not can_compile or not (has_cuda or any(name.endswith(_NATIVE) for name in files))
+        has_cuda = has_cuda and not is_pure
         on_torch = [
             each
             for each in (*_requirements(stated.get("dependencies", [])), *build_requires)
@@ -86,7 +97,12 @@ class Survey:
             builds_cuda=has_cuda,
             builds_cpu=not has_cuda or _has_cpu_branch(script),
             is_pure=is_pure,
-            undeclared=sorted(_imports(script).intersection(_BUILD_HELPERS) - declared),
+            undeclared=sorted(
+                {name.partition(".")[0].lower() for name in _imports(script)}.intersection(
+                    _BUILD_HELPERS
+                )
+                - declared
+            ),
             force_build=sorted(set(re.findall(r"""["'](\w+_FORCE_BUILD)["']""", text))),
             has_tests=any(re.fullmatch(r"tests?/(.*/)?test_\w+\.py", name) for name in files),
             github=github[1] if github else None,
@@ -108,6 +124,8 @@ def _stated(root: Path, script: ast.Module, settings: dict[str, Any]) -> dict[st
         "install_requires": "dependencies",
     }
     stated: dict[str, Any] = {}
+    if (listed := root / "requirements.txt").is_file() and listed.name in ast.unparse(script):
+        stated["dependencies"] = re.sub(r"\s#.*", "", listed.read_text("utf-8-sig", "replace"))
     old = configparser.ConfigParser(interpolation=None)
     with suppress(configparser.Error, UnicodeDecodeError):  # which the build will report
         old.read(root / "setup.cfg", encoding="utf-8-sig")
@@ -153,8 +171,10 @@ def _imports(script: ast.Module) -> set[str]:
         if isinstance(node, ast.Import)
         for each in node.names
     ]
-    names += [node.module or "" for node in ast.walk(script) if isinstance(node, ast.ImportFrom)]
-    return {name.partition(".")[0].lower() for name in names}
+    for node in ast.walk(script):
+        if isinstance(node, ast.ImportFrom) and node.module:
+            names += [node.module, *(f"{node.module}.{each.name}" for each in node.names)]
+    return set(names)
 
 
 def _has_cpu_branch(script: ast.Module) -> bool:

@@ -74,8 +74,9 @@ def own_source(project: Path) -> str | None:
 def default_branch(project: Path) -> str:
     if not repository_of(project):
         return "main"
-    refs = (
-        Git(project).ask("symbolic-ref", "--short", each)
-        for each in ("refs/remotes/origin/HEAD", "HEAD")
+    git = Git(project)
+    usual = (name for name in ("main", "master") if git.resolve(f"refs/heads/{name}"))
+    remote, own = (
+        git.ask("symbolic-ref", "--short", each) for each in ("refs/remotes/origin/HEAD", "HEAD")
     )
-    return next(filter(None, refs), "main").removeprefix("origin/")
+    return remote.removeprefix("origin/") if remote else next(usual, own or "main")

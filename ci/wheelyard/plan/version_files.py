@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelyard.errors import SettingsError
+from wheelyard.files import read_bytes
 from wheelyard.git import Git
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
@@ -87,9 +88,7 @@ def _candidates(folder: Path, tracked: Sequence[str]) -> Iterator[Path]:
 
 
 def _site(path: Path) -> Site | None:
-    content = path.read_bytes() if path.is_file() else b""
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise SettingsError(f"{path} is UTF-16.", "Save it as UTF-8.")
+    content = read_bytes(path) if path.is_file() else b""
     found = list(_matches(path, content))
     if path.suffix == ".py":  # which may also have a placeholder, such as "unknown"
         found = [each for each in found if each["version"].lstrip(b"v")[:1].isdigit()]

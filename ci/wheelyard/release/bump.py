@@ -26,7 +26,10 @@ def bump(plan: Plan, wanted: str) -> None:
     repository.require_clean()
     sites = [site for package in plan.packages for site in version_sites(plan.root, package)]
     if not sites:
-        raise SettingsError("No file has the project's version.", "Name the file in version-file.")
+        raise SettingsError(
+            "No file has the project's version.",
+            "Name the file in version-file. If the build takes it from git, make the tag yourself.",
+        )
     if wanted in PARTS:
         version = next_version(current_version(plan), wanted)
     elif not wanted.lstrip("v")[:1].isdigit():

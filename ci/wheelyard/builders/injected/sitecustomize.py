@@ -83,6 +83,7 @@ def _patch_build_extension(command: Any) -> None:
 def _compile_in_parallel(compiler: Any) -> None:
     """The commands are made one by one, as ever. Only the waiting for them is put off."""
     from concurrent.futures import Future, ThreadPoolExecutor
+    from distutils.errors import CompileError
 
     runner = "call" if hasattr(compiler, "call") else "spawn"
     compile_all, run = compiler.compile, getattr(compiler, runner)
@@ -90,7 +91,8 @@ def _compile_in_parallel(compiler: Any) -> None:
 
     def wait() -> None:
         while started:
-            started.pop(0).result()
+            if error := started.pop(0).exception():
+                raise CompileError(str(error)) from error  # as the caller of `run` would have
 
     def compile_and_wait(*arguments: Any, **options: Any) -> Any:
         def start(words: list[str], **given: Any) -> None:

@@ -30,10 +30,6 @@ on:
 
 permissions: {}
 
-concurrency:
-  group: << kind >>
-  cancel-in-progress: false
-
 jobs:
   wheels:
     if: ${{ !github.event.repository.fork }}
@@ -53,6 +49,7 @@ jobs:
     if: ${{ needs.wheels.outputs.jobs != '[]' }}
     runs-on: ubuntu-24.04
     environment: << kind >>
+    concurrency: << kind >>
     permissions:
       contents: write  # the tag, the GitHub release and the index's branch
 <% if kind == "release" %>
