@@ -47,6 +47,7 @@ def objection(plan):
     "code",
     [
         SIMPLE,
+        'extern "C" PyObject* PyInit_ext() { return PyModule_New("ext"); }',
         "auto f(at::Tensor x) { return size(x, 0); }",
         'void f(at::Tensor x) { AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "f", [] {}); }',
         f'{SIMPLE}\nPYBIND11_MODULE(ext, m) {{ m.def("doubled", &doubled); }}',
@@ -79,7 +80,7 @@ def test_code_that_means_the_same(objection, code):
         ("auto h = std::hash<c10::TensorType>();", "uses std::hash"),
         ("#ifdef AT_PER_OPERATOR_HEADERS\nint v;\n#endif", "macro AT_PER_OPERATOR_HEADERS"),
         # These would only fail to compile.
-        ("PyObject* f();", "uses PyObject"),
+        ("Py_ssize_t f();", "uses Py_ssize_t"),
         (
             "py::object f(); auto d = torch::python::detail::py_object_to_device(f());",
             "torch::python",

@@ -26,7 +26,8 @@ from wheelyard.compiler.preprocessed import Preprocessed, only_code
 
 OPERATOR_LISTS = ("ATen/Functions.h", "ATen/NativeFunctions.h")
 """An overlay has copies of these, which lack only some includes."""
-BINDING = re.compile(r"\bPYBIND11_MODULE\b|\bPyMODINIT_FUNC\b")
+BINDING = re.compile(r"\bPYBIND11_MODULE\b|\bPyMODINIT_FUNC\b|\bPyInit_")
+_PYTHON_API = re.compile(r"Py[A-Z]|PYBIND11_MODULE")
 # The check sees one Python's headers. These are the names that another's may define.
 _PYTHON_NAME = re.compile(r"_?(Py[A-Z_]|PY_|PYBIND)\w*|(HAVE|SIZEOF|ALIGNOF)_\w+")
 _ENUM = re.compile(r"^\s*enum\s+(?:class\s+)?(\w+)\s*(?::[\w\s:]+)?$")
@@ -57,7 +58,7 @@ class Unit:
     @cached_property
     def uses_python(self) -> bool:
         is_bound = any(scope in ("py", "pybind11") for scope, _ in self.uses.qualified)
-        return is_bound or any(map(BINDING.match, self.uses.words))
+        return is_bound or any(map(_PYTHON_API.match, self.uses.words))
 
     def provided(self, header: str) -> Path | None:
         """One of torch's that the file includes."""
