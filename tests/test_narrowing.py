@@ -47,6 +47,7 @@ def objection(plan):
     "code",
     [
         SIMPLE,
+        "void f() { at::parallel_for(0, 9, 1, [](int64_t, int64_t) {}); }",
         'extern "C" PyObject* PyInit_ext() { return PyModule_New("ext"); }',
         "auto f(at::Tensor x) { return size(x, 0); }",
         'void f(at::Tensor x) { AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "f", [] {}); }',

@@ -13,7 +13,8 @@ from wheelyard.files import write_whole
 
 # Python.h includes these, and without the first two `abs(0.5)` would call C's `abs(int)`.
 _WITHOUT_PYTHON = ("torch/all.h", "math.h", "stdlib.h", "inttypes.h", "unistd.h")
-_WITHOUT_FRONTEND = ("torch/types.h", "torch/version.h")
+# CPU kernels count on the last, which is small.
+_WITHOUT_FRONTEND = ("torch/types.h", "torch/version.h", "ATen/Parallel.h")
 _OPERATOR_HEADER = re.compile(r"(?m)^#include <(ATen/ops/\w+\.h)>\n")
 _CALLED = re.compile(r"\b(?!__attribute__|__visibility__)(\w++) ?\(")
 _QUALIFIED = re.compile(r"(?:at|torch|native)::(\w+)")
@@ -39,7 +40,7 @@ def overlays_for(unit: Unit) -> Iterator[Overlay]:
     """Narrowest first."""
     headers = {}
     if unit.provided("torch/all.h"):
-        headers["torch/all.h"] = _including(*_WITHOUT_FRONTEND)
+        headers["torch/all.h"] = _including(*filter(unit.provided, _WITHOUT_FRONTEND))
     if unit.uses_python and (python := unit.provided("torch/python.h")):
         # All that converts between Python and torch, but not the bindings of torch::nn.
         kept = re.findall(r"(?m)^#include <((?!torch/(?!csrc/))\S+)>", python.read_text())
