@@ -19,7 +19,8 @@ from wheelyard.wheel.archive import files_in, unpack
 _PTX_NOISE = re.compile(rb"(?m)^\s*(//|\.loc\b|\.file\b).*\n")
 # nvcc names what is local to a file after hashes of that file's path and symbols.
 _MODULE_ID = re.compile(r"_[0-9a-f]{8}(_\d+_\w+?_cu_)[0-9a-f]{8}")
-_STANDARD_LIBRARY = re.compile(r"_ZN?K?S[tsabiod]")
+# With the type information of built-in types, and the call that ends a static object.
+_STANDARD_LIBRARY = re.compile(r"_ZN?K?S[tsabiod]|_ZTIP?K?[a-z]$|_ZTVN10__cxxabiv1|__cxa_atexit$")
 
 
 @dataclass
