@@ -67,7 +67,14 @@ def bench(session: nox.Session) -> None:
     """Time wheelyard beside its peers: all benchmarks, or one such as `-- large_audit`"""
     session.install("-e", "./ci[bench]")
     large = ("large_audit", "large_merge", "large_finish", "large_index")
-    for name in session.posargs[:1] or ("start_up", *large, "scaling", "builds", "results"):
+    for name in session.posargs[:1] or (
+        "start_up",
+        "first_run",
+        *large,
+        "scaling",
+        "builds",
+        "results",
+    ):
         session.run("python", f"benchmarks/{name}.py", *session.posargs[1:])
 
 

@@ -96,11 +96,10 @@ def nerfacc(subject: Subject) -> None:
 
 
 def causal_conv1d(subject: Subject) -> None:
-    """Without two of its four fixed architectures, which would only add to what is shared."""
+    """With a fifth Python, and without two of its four architectures, which would all be shared."""
     setup = subject.root / "setup.py"
-    setup.write_text(
-        re.sub(r' *cc_flag.append\("-gencode"\)\n.*sm_(75|87).*\n', "", setup.read_text())
-    )
+    text = setup.read_text().replace('python_requires=">=3.9"', 'python_requires=">=3.8"')
+    setup.write_text(re.sub(r' *cc_flag.append\("-gencode"\)\n.*sm_(75|87).*\n', "", text))
     builds = subject.peer(CCACHE)
     cost = subject.all_pythons(CCACHE, builds, 1)
     # Its first build behind ccache is a plain one, but for one more preprocessing of each file.

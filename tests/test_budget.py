@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from projects import write_files
-from wheelyard.compiler.budget import job_slots, machine_budget
+from wheelyard.compiler.budget import job_slot, machine_budget
 
 GB = 10**9
 
@@ -51,16 +51,22 @@ def test_max_jobs_can_only_lower_the_budget(large_machine, monkeypatch):
 def test_b9_jobs_and_threads_of_all_cells_share_one_budget(tmp_path):
     running, peaks, guard = [], [], threading.Lock()
 
-    def compile_with_four_threads(_):
-        with job_slots(tmp_path, 5, wanted=4) as threads:
+    def stage(own):
+        with job_slot(tmp_path, 5, own):
             with guard:
-                running.append(threads)
-                peaks.append(sum(running))
+                running.append(own)
+                peaks.append(len(running))
             time.sleep(0.05)
             with guard:
-                running.remove(threads)
+                running.remove(own)
 
+    def compile_with_four_threads(number):
+        with job_slot(tmp_path, 5), ThreadPoolExecutor(4) as threads:
+            list(threads.map(stage, [tmp_path / f"own-{number}"] * 4))
+
+    compile_with_four_threads(0)
+    assert max(peaks) > 1
     with ThreadPoolExecutor(24) as pool:
         list(pool.map(compile_with_four_threads, range(24)))
-    assert len(peaks) == 24
+    assert len(peaks) == 100
     assert 1 < max(peaks) <= 5

@@ -192,3 +192,10 @@ def test_another_backend_with_extra_toolchain_packages(project, tmp_path):
     assert "/opt/absolute" not in run("objdump", "-p", *installed.glob("*.so")).stdout
     assert run(python, "-c", "import ext; print(ext.answer())", cwd=installed).stdout == "42\n"
     assert project.build().hits == 2
+
+
+def test_a_python_that_the_project_rules_out_is_refused_before_compiling(project):
+    project.configure("cpu", torch=False).without_torch(
+        setup='python_requires=">=3.13"', answer="?"
+    )
+    assert "requires Python >=3.13, so nobody could install a wheel for 3.12" in project.failure()

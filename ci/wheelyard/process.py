@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, TextIO
+from typing import TextIO
 
 from wheelyard.errors import WheelyardError
 
@@ -91,8 +91,3 @@ def read(
 def forward(command: Command, *, env: Mapping[str, str] | None = None) -> int:
     """Run a command on this process's own streams."""
     return subprocess.call(command, env=env)
-
-
-def become(command: Sequence[str]) -> NoReturn:
-    """Replace this process."""
-    os.execv(command[0], list(command))

@@ -46,6 +46,7 @@ class Sources:
     """Puts them in a folder, and returns the project in it."""
     version: str | None
     """Without any label that the project added."""
+    requires_python: str = ""
 
 
 def build_requirements(project: Path) -> list[str]:
@@ -171,5 +172,6 @@ def sources_of(job: Job, snapshot: Snapshot, package: Package, folder: Path) -> 
         known = job.plan.nightly or shared_version(job.plan)
         return Sources(lambda to: snapshot.copy_to(to, package.path), str(known) if known else None)
     sdist = make_sdist(job, snapshot, package.path, folder)
-    version = Version(str(Artifact.read(sdist).fields["Version"]))
-    return Sources(partial(unpack_sdist, sdist), version.public)
+    fields = Artifact.read(sdist).fields
+    version, pythons = Version(str(fields["Version"])), str(fields.get("Requires-Python", ""))
+    return Sources(partial(unpack_sdist, sdist), version.public, pythons)

@@ -191,6 +191,12 @@ class _Run:
     def _build(self, job: Job, outcome: Outcome) -> None:
         requires = build_requirements(self.project)
         sources = self._sources(job)
+        if not job.cell.python.is_within(sources.requires_python):
+            raise SettingsError(
+                f"The project requires Python {sources.requires_python}, so nobody could install "
+                f"a wheel for {job.cell.python}.",
+                "Take it out of python in [tool.wheelyard].",
+            )
         with ExitStack() as stack:
             workspaces = []
             built: dict[CpuLevel, Path] = {}

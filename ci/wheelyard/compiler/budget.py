@@ -48,17 +48,17 @@ def _numbers(group: Path, *names: str) -> list[int]:
 
 
 @contextmanager
-def job_slots(locks: Path, budget: int, wanted: int = 1) -> Iterator[int]:
-    """Wait for one slot, and take up to `wanted` if they are free. A killed holder frees them."""
+def job_slot(locks: Path, budget: int, own: Path | None = None) -> Iterator[None]:
+    """Wait for a slot. `own` shares out one that a parent holds. A killed holder frees its slot."""
+    slots = [*filter(None, [own]), *(locks / f"slot-{number}" for number in range(budget))]
     with ExitStack() as held:
-        taken = 0
-        while True:
-            for slot in range(budget):
-                if taken < wanted:
-                    with suppress(Timeout):
-                        held.enter_context(FileLock(locks / f"slot-{slot}", timeout=0))
-                        taken += 1
-            if taken:
-                break
+        while not any(_take(held, slot) for slot in slots):
             time.sleep(_POLL_SECONDS)
-        yield taken
+        yield
+
+
+def _take(held: ExitStack, slot: Path) -> bool:
+    with suppress(Timeout):
+        held.enter_context(FileLock(slot, timeout=0))
+        return True
+    return False

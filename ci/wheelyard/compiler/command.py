@@ -71,8 +71,6 @@ class Compile:
     """Those that can change the object."""
     depfile: str | None
     dep_target: str
-    threads: int
-    """What nvcc was asked for; 0 means all it can use."""
 
     def words(self, *, without: Sequence[str] = ()) -> list[str]:
         return [word for flag in self.flags if flag.name not in without for word in flag.words]
@@ -117,7 +115,6 @@ def parse_compile(tool: str, flags: Sequence[Flag]) -> Compile | None:
         return None
     (source,), (output,) = sources, outputs
     depfile = _last(flags, _DEPFILE, str(Path(output).with_suffix(".d")))
-    threads = _last(flags, _THREADS, "1")
     incidental = {*_OUTPUT, *_DEPFILE, *_DEP_TARGET, *_DEP_SWITCH, *_THREADS, "-MP", source.name}
     return Compile(
         tool=tool,
@@ -126,7 +123,6 @@ def parse_compile(tool: str, flags: Sequence[Flag]) -> Compile | None:
         flags=tuple(flag for flag in flags if flag.name not in incidental),
         depfile=depfile if names.intersection(_DEP_SWITCH) else None,
         dep_target=_last(flags, _DEP_TARGET, output),
-        threads=int(threads) if threads.isdecimal() else 1,
     )
 
 

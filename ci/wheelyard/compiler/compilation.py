@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from wheelyard import process
 from wheelyard.compiler import keys, stages
-from wheelyard.compiler.budget import job_slots
+from wheelyard.compiler.budget import job_slot
 from wheelyard.compiler.command import ARCH, COMPILE, HIP_ARCH, HOST_COMPILER, Compile
 from wheelyard.compiler.config import NESTED, LauncherConfig, absolute
 from wheelyard.compiler.depfile import read_depfile
@@ -38,16 +38,16 @@ class Compilation:
     def run(self) -> Result:
         reason = "shortcuts are off" if self.config.plain else self._uncacheable()
         if reason:
-            with self._slots() as threads:
-                return self._compile(threads, f"not cached: {reason}")
+            with self._slot():
+                return self._compile(f"not cached: {reason}")
         store = ObjectStore(self.config, self.scratch, keys.cache_key(self.config, self.command))
         # Another cell may be compiling this very object. Wait for it, then look.
         with self._object_lock(store.key):
             if built := store.fetch(self.command.output):
                 return Result("hit", built)
             started = time.time_ns()
-            with self._slots() as threads:
-                result = self._compile_narrowest(threads)
+            with self._slot():
+                result = self._compile_narrowest()
             if result.outcome == "failed":
                 return result
             if reason := keys.unsafe_to_keep(self.config, result.built.inputs, started):
@@ -72,18 +72,16 @@ class Compilation:
         folder = self.scratch if self._is_binding else Path(self.config.locks)
         return FileLock(folder / f"object-{key[:3]}")
 
-    def _slots(self) -> AbstractContextManager[int]:
-        useful = max(1, len(self.command.values(ARCH)))
-        wanted = min(self.command.threads or useful, useful)
-        return job_slots(Path(self.config.locks), self.config.jobs, wanted)
+    def _slot(self) -> AbstractContextManager[None]:
+        return job_slot(Path(self.config.locks), self.config.jobs)
 
-    def _compile_narrowest(self, threads: int) -> Result:
+    def _compile_narrowest(self) -> Result:
         """A shortcut that fails to compile gives way to the next, and at last to the plain way."""
         if "torch" not in self.config.roots or self.command.tool == "hipcc":
-            return self._compile(threads, "")
+            return self._compile("")
         full = self._preprocess()
         if not full or "torch" not in map(self.config.root_of, full.files):
-            return self._compile(threads, "")
+            return self._compile("")
         unit, reason = Unit(full, self.config.is_provided), None
         hide, failures = self.command.tool == "nvcc", 0
         for overlay in overlays_for(unit):
@@ -94,7 +92,7 @@ class Compilation:
             reason = unit.objection(narrowed, str(folder)) if narrowed else "needs the whole header"
             if reason:
                 continue
-            result = self._compile(threads, note, *flags, hide_bodies=hide and not failures)
+            result = self._compile(note, *flags, hide_bodies=hide and not failures)
             own = {name for name in result.built.inputs if not self.config.is_provided(name)}
             # A header that only the GPU pass includes has not been examined.
             if result.outcome == "compiled" and own <= unit.own_files:
@@ -104,10 +102,10 @@ class Compilation:
                 break
         note = f"not narrowed: {reason}" if reason else ""
         if hide and not failures:
-            result = self._compile(threads, note, hide_bodies=True)
+            result = self._compile(note, hide_bodies=True)
             if result.outcome == "compiled":
                 return result
-        return self._compile(threads, note)
+        return self._compile(note)
 
     def _preprocess(self, *first: str) -> Preprocessed | None:
         """The host pass, with macro definitions. The real compilation reports any error."""
@@ -117,7 +115,7 @@ class Compilation:
         finished = process.attempt([*words, "-E", self.command.source, "-o", output])
         return None if finished.status else Preprocessed.parse(output.read_text(errors="replace"))
 
-    def _compile(self, threads: int, note: str, *first: str, hide_bodies: bool = False) -> Result:
+    def _compile(self, note: str, *first: str, hide_bodies: bool = False) -> Result:
         depfile = self.scratch / "compiled.d"
         digest = keys.command_digest(self.config, self.command)
         words = self._start(*first) + self.command.words() + self._path_flags()
@@ -125,7 +123,9 @@ class Compilation:
         words += ["-MD", "-MF", str(depfile), self.command.source, "-o", self.command.output]
         env = os.environ | {"TMPDIR": str(self.scratch), NESTED: "1"}
         if self.command.tool == "nvcc":
+            threads = min(self.config.jobs, max(1, len(self.command.values(ARCH))))
             words += [f"--threads={threads}"]
+            env[stages.OWN_SLOT] = str(self.scratch / "slot") if threads > 1 else ""
             if not self.command.uncacheable_flag:
                 # Kept files have fixed names; nvcc's own hold the process ID, which gcc records.
                 words += ["--keep", f"--keep-dir={self.scratch}"]

@@ -120,9 +120,9 @@ def _pass_on(config: LauncherConfig, tool: str, flags: list[Flag]) -> int:
     if NESTED in os.environ or not (output or any(map(is_source, flags))):
         status = process.forward(command, env=env)
     else:
-        from wheelyard.compiler.budget import job_slots
+        from wheelyard.compiler.budget import job_slot
 
-        with job_slots(Path(config.locks), config.jobs):
+        with job_slot(Path(config.locks), config.jobs):
             status = process.forward(command, env=env)
     if status == 0 and output and os.path.isfile(output):
         # Evidence that a binary in the wheel was made here, and not downloaded.

@@ -7,6 +7,7 @@ path and, in a file with no external symbol, after the time and the process ID.
 import functools
 import os
 import re
+import sys
 from pathlib import Path
 
 from wheelyard import process
@@ -14,8 +15,9 @@ from wheelyard.compiler.bodies import with_bodies, without_bodies
 from wheelyard.compiler.config import LauncherConfig, absolute
 from wheelyard.compiler.preprocessed import LINE_MARKER
 
-STAGES = ("cudafe++", "cicc", "fatbinary")
+STAGES = ("cudafe++", "cicc", "ptxas", "fatbinary")
 MODULE_ID = "WHEELYARD_MODULE_ID"
+OWN_SLOT = "WHEELYARD_OWN_SLOT"
 HIDE_BODIES = "WHEELYARD_HIDE_BODIES"
 
 
@@ -26,12 +28,23 @@ def module_id(source: str, digest: str) -> str:
 
 
 def run_stage(config: LauncherConfig, stage: str, arguments: list[str]) -> int:
+    """Architectures run side by side whenever a slot is free, which one may be only later."""
+    if not (own := os.environ.get(OWN_SLOT)):
+        return _run(config, stage, arguments)
+    from wheelyard.compiler.budget import job_slot
+
+    with job_slot(Path(config.locks), config.jobs, Path(own)):
+        return _run(config, stage, arguments)
+
+
+def _run(config: LauncherConfig, stage: str, arguments: list[str]) -> int:
     bodies: list[str] = []
     if identifier := os.environ.get(MODULE_ID):
         arguments = _stable_arguments(config, arguments, identifier, bodies)
-    if stage != "cudafe++" or not bodies:
-        process.become([config.tools[stage], *arguments])
-    if status := process.forward([config.tools[stage], *arguments]):
+    status = process.forward([config.tools[stage], *arguments])
+    if status < 0:
+        print(f"{stage} was killed", file=sys.stderr)
+    if status or stage != "cudafe++" or not bodies:
         return status
     generated = Path(arguments[arguments.index("--gen_c_file_name") + 1])
     text = with_bodies(os.fsdecode(generated.read_bytes()), bodies)

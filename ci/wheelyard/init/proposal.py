@@ -90,8 +90,7 @@ def _pythons(survey: Survey, tables: Compatibility, torch: Torch) -> list[Python
     return [
         each
         for each in pythons_of(torch_row(tables, torch).python or [])
-        if not each.free_threaded
-        and any(f"{dotted(each.version)}.{patch}" in survey.pythons for patch in (0, 99))
+        if not each.free_threaded and each.is_within(str(survey.pythons))
     ]
 
 

@@ -40,6 +40,16 @@ class Python:
     def __str__(self) -> str:
         return dotted(self.version) + "t" * self.free_threaded
 
+    def is_within(self, conditions: str) -> bool:
+        """Whether some patch release is. Conditions that are not valid are left to the audit."""
+        from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+        try:
+            allowed = SpecifierSet(conditions)
+        except InvalidSpecifier:
+            return True
+        return any(f"{dotted(self.version)}.{patch}" in allowed for patch in (0, 99))
+
     @property
     def interpreter_tag(self) -> str:
         return "cp" + "".join(map(str, self.version))

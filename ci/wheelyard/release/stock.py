@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from wheelyard.errors import SettingsError
@@ -12,7 +11,6 @@ from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import stated_name
-from wheelyard.plan.versions import dotted
 from wheelyard.wheel.artifact import Artifact
 
 
@@ -92,11 +90,7 @@ class Stock:
 
 
 def _admits(wheel: Artifact, cell: Cell) -> bool:
-    try:
-        allowed = SpecifierSet(str(wheel.fields.get("Requires-Python", "")))
-    except InvalidSpecifier:
-        return True  # the audit reports it
-    return f"{dotted(cell.python.version)}.99" in allowed
+    return cell.python.is_within(str(wheel.fields.get("Requires-Python", "")))
 
 
 def read_files(folder: Path, *, deep: bool = False) -> list[Artifact]:
