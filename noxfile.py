@@ -35,9 +35,9 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(name="tests-long", default=False)
 def tests_long(session: nox.Session) -> None:
-    """Build the kernels with pip, through cibuildwheel, and for aarch64 under qemu"""
+    """Run the slow tests: further targets, cibuildwheel, aarch64 under qemu, and Redis"""
     session.install("-e", "./ci[test]")
-    session.run("pytest", "tests/long", *session.posargs)
+    session.run("pytest", "-m", "long", *session.posargs)
 
 
 @nox.session(python=False, default=False)

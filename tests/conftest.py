@@ -24,3 +24,13 @@ def _private_object_cache(tmp_path_factory):
 def project(tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELYARD_OBJECT_CACHE", str(tmp_path / "objects"))
     return Project(tmp_path / "my projéct")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that neither worker is left alone with one at the end."""
+    slow = ("kernel_wheels", "narrowing", "workflows", "example", "docs", "build_faults")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
+    for item in items:
+        if item.path.parent.name == "long":
+            item.add_marker(pytest.mark.long)

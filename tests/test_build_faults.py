@@ -157,6 +157,7 @@ def test_placeholders_and_late_requirements_reach_the_build(project):
     assert "Summary: 1.0 8.0;8.6 80-real;86-real cu121 3.12 12.1\n" in metadata
 
 
+@pytest.mark.long
 def test_another_backend_with_extra_toolchain_packages(project, tmp_path):
     project.configure(
         "cu121",

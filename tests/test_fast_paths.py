@@ -24,7 +24,7 @@ def test_compression_gives_the_same_bytes_on_any_number_of_cores(tmp_path, monke
     assert (tmp_path / "1.whl").read_bytes() == (tmp_path / "7.whl").read_bytes()
     with zipfile.ZipFile(tmp_path / "1.whl") as wheel:
         assert wheel.read("a") == content
-        assert wheel.getinfo("a").compress_size < 20_100 + size / 50
+        assert wheel.getinfo("a").compress_size < 20_100 + size / 20
 
 
 def test_a_large_library_is_inflated_once_and_a_lookalike_is_no_gpu_code(

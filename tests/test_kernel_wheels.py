@@ -1,5 +1,6 @@
 """This repository's own package, built by the README's command and used as a user would."""
 
+import functools
 import json
 import os
 import re
@@ -45,28 +46,38 @@ def checkout(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheels(checkout):
-    run_as_typed(shell_blocks("README.md")[0], checkout.root)
-    checkout.command(
-        "nox", "-s", *(f"build-3.12-{target}" for target in WHEELS if target != "cu121")
-    )
-    return {
-        target: checkout.root
-        / f"dist/wheelyard_kernels-{version}-cp310-abi3-manylinux_2_28_x86_64.whl"
-        for target, (version, _) in WHEELS.items()
-    }
+def wheel(checkout):
+    """Builds a target's when it is first asked for."""
+
+    @functools.cache
+    def wheel(target):
+        if target == "cu121":
+            run_as_typed(shell_blocks("README.md")[0], checkout.root)
+        else:
+            checkout.command("nox", "-s", f"build-3.12-{target}")
+        (path,) = checkout.root.glob(f"dist/wheelyard_kernels-*+{target}*")
+        assert (
+            path.name
+            == f"wheelyard_kernels-{WHEELS[target][0]}-cp310-abi3-manylinux_2_28_x86_64.whl"
+        )
+        return path
+
+    return wheel
 
 
-@pytest.mark.parametrize("target", WHEELS)
-def test_the_wheel_is_what_its_name_says(checkout, wheels, target, tmp_path):
-    assert sorted(checkout.root.glob("dist/wheelyard_kernels*")) == sorted(wheels.values())
+def long(*targets):
+    return [pytest.param(target, marks=pytest.mark.long) for target in targets]
+
+
+@pytest.mark.parametrize("target", ["cu121", *long("cpu", "cu128", "cu130")])
+def test_the_wheel_is_what_its_name_says(checkout, wheel, target, tmp_path):
     version, torch = WHEELS[target]
-    metadata = dist_info_file(wheels[target], "METADATA").splitlines()
+    metadata = dist_info_file(wheel(target), "METADATA").splitlines()
     assert {f"Version: {version}", f"Requires-Dist: {torch}"} <= set(metadata)
 
     plan = checkout.plan()
     job = job_for(plan, *plan.select(f"3.12-{target}"))
-    libraries = sorted(extracted(wheels[target], tmp_path).rglob("*.so*"))
+    libraries = sorted(extracted(wheel(target), tmp_path).rglob("*.so*"))
     names = [
         f"_cpu.{level}.abi3.so" for level in ("amx", "avx2", "avx512", "avx512bf16", "baseline")
     ]
@@ -81,8 +92,9 @@ def test_the_wheel_is_what_its_name_says(checkout, wheels, target, tmp_path):
     assert "libtorch_python" not in headers
 
 
-@pytest.mark.parametrize("target", ["cu121", "cu130"])
-def test_the_wheel_installs_beside_torch_and_computes(checkout, wheels, target):
+@pytest.mark.parametrize("target", ["cu121", *long("cu130")])
+def test_the_wheel_installs_beside_torch_and_computes(checkout, wheel, target):
+    wheel(target)
     output = checkout.command("nox", "-s", f"test-3.12-{target}").stdout
     assert re.search(r"imported; \d\d+ tests passed", output)
 
@@ -103,7 +115,8 @@ def beside_torch(checkout, target):
         yield python, uv_pip
 
 
-def test_a_clone_releases_a_channel_that_pip_and_uv_install_from(checkout, wheels):
+@pytest.mark.long
+def test_a_clone_releases_a_channel_that_pip_and_uv_install_from(checkout):
     """Beside a later torch than it was built with, as the stable ABI promises."""
     output = checkout.command("invoke", "release", "--only", "cpu", "--yes").stdout
     assert checkout.git("status", "--porcelain") == ""
@@ -120,14 +133,16 @@ def test_a_clone_releases_a_channel_that_pip_and_uv_install_from(checkout, wheel
 
 
 @pytest.fixture(scope="module")
-def merged(checkout, wheels):
+def merged(checkout, wheel):
+    wheel("cu128"), wheel("cu130")
     checkout.command("nox", "-s", "merge")
-    (wheel,) = checkout.root.glob("dist/merged/*")
-    assert f"-{__version__}+cu128.cu130-" in wheel.name
-    return wheel
+    (path,) = checkout.root.glob("dist/merged/*")
+    assert f"-{__version__}+cu128.cu130-" in path.name
+    return path
 
 
 @pytest.mark.parametrize(("target", "major"), [("cu128", 12), ("cu130", 13)])
+@pytest.mark.long
 def test_one_wheel_loads_the_cuda_module_of_the_installed_torch(checkout, merged, target, major):
     maps = "print(*{line.split('/')[-1] for line in open('/proc/self/maps')})"
     with beside_torch(checkout, target) as (python, uv_pip):
@@ -141,12 +156,12 @@ def test_one_wheel_loads_the_cuda_module_of_the_installed_torch(checkout, merged
 
 
 @pytest.mark.skipif(not shutil.which(QEMU), reason=f"{QEMU} is not on PATH; .ci/run installs it")
-def test_one_wheel_computes_on_new_and_old_cpus(checkout, wheels):
+def test_one_wheel_computes_on_new_and_old_cpus(checkout, wheel):
     flags = set(Path("/proc/cpuinfo").read_text().split())
     levels = {"amx_bf16": "amx", "avx512_bf16": "avx512bf16", "avx512bw": "avx512", "avx2": "avx2"}
     native = next(level for flag, level in levels.items() if flag in flags)
     with beside_torch(checkout, "cu121") as (python, uv_pip):
-        uv_pip("install", wheels["cu121"])
+        uv_pip("install", wheel("cu121"))
         for emulator, variant in (
             ([], native),
             ([QEMU, "-cpu", "Haswell"], "avx2"),
@@ -155,6 +170,7 @@ def test_one_wheel_computes_on_new_and_old_cpus(checkout, wheels):
             assert run(*emulator, python, "-I", "-c", COMPUTES).stdout.split()[-1] == variant
 
 
+@pytest.mark.long
 def test_dev_rebuilds_only_what_changed(checkout):
     checkout.command("nox", "-s", "dev")
     source = checkout.root / "csrc/cpu/rms_norm.cpp"

@@ -41,12 +41,20 @@ def stub(gcc, library, functions=""):
 
 
 @pytest.fixture
-def rocm(llvm, job, torch_folder, tmp_path):
-    """HIP 6.1's real headers come with the triton of torch 2.4."""
+def rocm(llvm, job, tmp_path):
+    """HIP 6.1's real headers come with triton 3.0."""
     rocm = tmp_path / "rocm"
     for name in ("bin", "lib"):
         (rocm / name).mkdir(parents=True)
-    (rocm / "include").symlink_to(torch_folder("cu121").parent / "triton/backends/amd/include")
+    install = [
+        "pip",
+        "install",
+        "--no-deps",
+        f"--python={job('cpu').python.path}/bin/python",
+        f"--target={tmp_path}/site",
+    ]
+    Uv(job("cpu").cache).run([*install, "triton==3.0.0"], "install triton")
+    (rocm / "include").symlink_to(tmp_path / "site/triton/backends/amd/include")
     (rocm / "bin/hipcc").write_text(HIPCC.format(llvm=llvm, rocm=rocm))
     (rocm / "bin/hipcc").chmod(0o755)
     stub(job("cpu").compilers.tool("gcc"), rocm / "lib/libamdhip64.so.6", RUNTIME)

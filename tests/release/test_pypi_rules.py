@@ -17,7 +17,7 @@ from wheelyard.release.destinations.pypi import PackageIndex
 
 def destination(name="pypi", is_only_one=True, **table):
     (place,) = plan_places(parse_settings({"destinations": {name: table}}))
-    return PackageIndex(place, Version("1.0"), is_only_one=is_only_one)
+    return PackageIndex(place, Version("1.0"), "v1.0", is_only_one=is_only_one)
 
 
 @pytest.fixture

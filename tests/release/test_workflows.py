@@ -52,6 +52,7 @@ def test_the_release_workflow_ends_with_an_index_that_pip_installs_from(world, r
     assert (tmp_path / "zhelper.py").exists()
 
 
+@pytest.mark.long
 def test_the_nightly_workflow_with_shards_as_jobs(world, runner):
     settings = (
         (world.root / "pyproject.toml")
@@ -111,6 +112,7 @@ def running_redis(folder):
         yield f"redis://127.0.0.1:{port}"
 
 
+@pytest.mark.long
 def test_machines_share_objects_through_redis(runner, tmp_path, monkeypatch):
     job = runner.planned()[2]
 

@@ -118,6 +118,7 @@ def test_a_release_publishes_the_merged_wheel_in_each_channel(project):
     assert "; to " not in project.command("invoke", "status").stdout
 
 
+@pytest.mark.long
 def test_torchsort_for_two_versions_of_torch(tmp_path):
     project = Project(unpack_sdist(download("torchsort", "0.1.10", FOLDER), tmp_path / "torchsort"))
     settings = """

@@ -123,8 +123,10 @@ def _own_projects(plan: Plan, records: list[Record], tagged: list[Version]) -> s
 
 
 def _folders(plan: Plan, version: Version) -> tuple[str, ...]:
-    root = index_root(open_index(plan))
-    return tuple(f"{each.base_url(root)}/" for each in open_destinations(plan, version).values())
+    """Where the index links to."""
+    root, destinations = index_root(open_index(plan)), open_destinations(plan, version)
+    hosts = {destinations[each.places[0]] for each in plan.packages if each.places}
+    return tuple(f"{each.base_url(root)}/" for each in hosts)
 
 
 def _remove(plan: Plan, version: Version, projects: set[str]) -> None:

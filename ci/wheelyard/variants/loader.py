@@ -95,7 +95,8 @@ class Machine:
         import mmap
 
         try:
-            page = mmap.mmap(-1, len(code), mmap.MAP_PRIVATE, mmap.PROT_WRITE | mmap.PROT_EXEC)
+            access = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC  # an emulator must read it
+            page = mmap.mmap(-1, len(code), mmap.MAP_PRIVATE, access)
         except (OSError, AttributeError):  # a system that forbids this gets the baseline
             return 0
         page.write(code)
