@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +42,11 @@ def write_script(path: Path, text: str) -> None:
     """Never through what is there, which may be a link into a shared toolchain."""
     write_whole(path, os.fsencode(text))
     path.chmod(0o755)
+
+
+def write_forwarder(path: Path, *command: str | Path) -> None:
+    """A script that runs `command`, followed by its own arguments."""
+    write_script(path, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
 
 
 def read_bytes(path: Path) -> bytes:

@@ -8,6 +8,8 @@ only by launching a kernel, which torch's general headers never do. gcc gets eve
 import re
 from collections.abc import Iterator
 
+from wheelyard.compiler.declarations import collapse
+
 _TOKEN = re.compile(
     r"""
       [{};]
@@ -79,12 +81,8 @@ def _bodies(text: str) -> Iterator[tuple[int, int]]:
             if "template" not in words and "enum" not in words and _SCOPE.fullmatch(words):
                 head = token.end()
             else:
-                depth, start = (
-                    1,
-                    token.start()
-                    if is_general and _is_plain_function(words) and _name(words) not in for_gpu
-                    else None,
-                )
+                can_hide = is_general and _is_plain_function(words) and _name(words) not in for_gpu
+                depth, start = 1, token.start() if can_hide else None
         else:
             if is_general and _OF_THE_GPU.search(text, head, token.start()):
                 for_gpu.add(_name(_ATTRIBUTE.sub("", text[head : token.start()])))
@@ -100,7 +98,5 @@ def _is_plain_function(head: str) -> bool:
     if _NEEDED_HEAD.search(head) or not _ENDS_AS_FUNCTION.search(head):
         return False
     # Not a lambda, or a compound literal, within a declaration.
-    outside, count = re.sub(r"\[\[.*?\]\]|\boperator\s*[^\w\s(]+", "", head), 1
-    while count:
-        outside, count = re.subn(r"\([^()]*\)", "", outside)
-    return {*"(=["}.isdisjoint(outside)
+    words = re.sub(r"\[\[.*?\]\]|\boperator\s*[^\w\s(]+", "", head)
+    return {*"(=["}.isdisjoint(collapse(words, r"\([^()]*\)", ""))

@@ -110,7 +110,7 @@ def declared(head: str) -> Iterator[Declared]:
         yield Declared(pointer[1], "name")
         return
     # `@` stands for a pair of parentheses and `$` for template arguments.
-    flat = _collapse(_collapse(head, r"\([^()]*\)", "@").replace("->", " "), r"<[^<>]*>", "$")
+    flat = collapse(collapse(head, r"\([^()]*\)", "@").replace("->", " "), r"<[^<>]*>", "$")
     for scope, name, arguments in re.findall(
         r"(::\s*~?)?(\w+)\s*(\$?)\s*@", flat.partition("=")[0]
     ):
@@ -130,7 +130,7 @@ def declared(head: str) -> Iterator[Declared]:
         yield Declared(name, "name")
 
 
-def _collapse(text: str, pair: str, mark: str) -> str:
+def collapse(text: str, pair: str, mark: str) -> str:
     count = 1
     while count:
         text, count = re.subn(pair, mark, text)

@@ -85,13 +85,11 @@ class Unit:
                 yield f"would gain {name}"
         if self._own_words(self.full) != self._own_words(narrowed):
             yield "would preprocess differently"
-        copied = {
-            str(self.provided(name))
-            for name in OPERATOR_LISTS
-            if f"{overlay}/{name}" in narrowed.files
-        }
+        copied = set()
         for name in OPERATOR_LISTS:
-            if Path(overlay, name).exists() and f"{overlay}/{name}" not in narrowed.files:
+            if f"{overlay}/{name}" in narrowed.files:
+                copied.add(str(self.provided(name)))
+            elif Path(overlay, name).exists():
                 yield f"would lose {name}"
         # An operator's header is dropped only if the code names none of its functions.
         parts = (

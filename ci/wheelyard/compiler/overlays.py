@@ -29,8 +29,8 @@ class Overlay:
     def write(self, root: Path) -> Path:
         """Named by its content, so that its path is the same in every build."""
         folder = root / hashlib.sha256(repr(self.headers).encode()).hexdigest()[:16]
-        for name, text in self.headers.items():
-            with FileLock(f"{folder}.lock"):  # other files may be reading these
+        with FileLock(f"{folder}.lock"):  # other files may be reading these
+            for name, text in self.headers.items():
                 if not (folder / name).exists():
                     write_whole(folder / name, text.encode())
         return folder

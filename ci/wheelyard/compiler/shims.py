@@ -1,13 +1,12 @@
 """Lays out the folder through which a build reaches the launcher."""
 
 import hashlib
-import shlex
 import sys
 from pathlib import Path
 
 from wheelyard.compiler.config import LauncherConfig
 from wheelyard.compiler.store import STAND_IN_COMPILER
-from wheelyard.files import write_script
+from wheelyard.files import write_forwarder, write_script
 
 _HOST_COMPILERS = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 
@@ -31,4 +30,4 @@ def prepare_launcher(config: LauncherConfig) -> None:
 def write_shim(work: Path, path: Path, tool: str) -> None:
     # -E and -P keep the cell's PYTHONPATH and the project's files out of wheelyard's Python.
     command = [sys.executable, "-E", "-P", "-m", "wheelyard.compiler.launcher", str(work), tool]
-    write_script(path, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    write_forwarder(path, *command)

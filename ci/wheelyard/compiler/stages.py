@@ -40,7 +40,7 @@ def run_stage(config: LauncherConfig, stage: str, arguments: list[str]) -> int:
 def _run(config: LauncherConfig, stage: str, arguments: list[str]) -> int:
     bodies: list[str] = []
     if identifier := os.environ.get(MODULE_ID):
-        arguments = _stable_arguments(config, arguments, identifier, bodies)
+        arguments, bodies = _stable_arguments(config, arguments, identifier)
     status = process.forward([config.tools[stage], *arguments])
     if status < 0:
         print(f"{stage} was killed", file=sys.stderr)
@@ -53,9 +53,10 @@ def _run(config: LauncherConfig, stage: str, arguments: list[str]) -> int:
 
 
 def _stable_arguments(
-    config: LauncherConfig, arguments: list[str], identifier: str, bodies: list[str]
-) -> list[str]:
-    """Adds to `bodies` those that it hides."""
+    config: LauncherConfig, arguments: list[str], identifier: str
+) -> tuple[list[str], list[str]]:
+    """With the bodies that it has hidden."""
+    bodies: list[str] = []
     result = []
     for previous, word in zip(["", *arguments], arguments, strict=False):
         if word == "--gen_module_id_file":
@@ -68,12 +69,12 @@ def _stable_arguments(
         elif word.endswith(".ii"):
             text = _with_stable_markers(config, Path(word))
             if os.environ.get(HIDE_BODIES):
-                text, bodies[:] = without_bodies(text)
+                text, bodies = without_bodies(text)
             # A copy, because nvcc may be reading the original for its dependency list.
             word = str(Path(word).with_suffix(".stable.ii"))
             Path(word).write_bytes(os.fsencode(text[1:]))
         result.append(word)
-    return result
+    return result, bodies
 
 
 def _with_stable_markers(config: LauncherConfig, path: Path) -> str:

@@ -56,14 +56,13 @@ class Survey:
                 "Run this in the folder that `pip install .` would build.",
             )
         script, files = _parse(root / "setup.py"), source_files(root)
-        stated = _stated(root, script, settings)
+        stated, imported = _stated(root, script, settings), _imports(script)
         build_requires = list(_requirements(settings.get("build-system", {}).get("requires", [])))
         # With the project's own modules that setup.py imports, where the build may really be.
         helpers = [
             name
             for name in files
-            if name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            in _imports(script)
+            if name.removesuffix(".py").removesuffix("/__init__").replace("/", ".") in imported
         ]
         scripts = [name for name in (*_BUILD_FILES, *helpers) if name in files]
         text = "\n".join(
@@ -83,7 +82,7 @@ class Survey:
             each.name == "torch" for each in build_requires
         )
         declared = {canonicalize_name(each.name) for each in build_requires}
-        version, problem = _version(root)
+        version, problem = _version(root, files)
         origin = Git(root).ask("remote", "get-url", "origin") if repository_of(root) else None
         github = _GITHUB.fullmatch(origin or "")
         return cls(
@@ -98,9 +97,7 @@ class Survey:
             builds_cpu=not has_cuda or _has_cpu_branch(script),
             is_pure=is_pure,
             undeclared=sorted(
-                {name.partition(".")[0].lower() for name in _imports(script)}.intersection(
-                    _BUILD_HELPERS
-                )
+                {name.partition(".")[0].lower() for name in imported}.intersection(_BUILD_HELPERS)
                 - declared
             ),
             force_build=sorted(set(re.findall(r"""["'](\w+_FORCE_BUILD)["']""", text))),
@@ -184,11 +181,9 @@ def _has_cpu_branch(script: ast.Module) -> bool:
     return "CppExtension" in used and not used.isdisjoint(("is_available", "CUDA_HOME", "which"))
 
 
-def _version(root: Path) -> tuple[Site | None, str | None]:
+def _version(root: Path, files: list[str]) -> tuple[Site | None, str | None]:
     try:
-        sites = version_sites(
-            root, Package(None, ".", "cells", (), PackageSettings(path=".")), source_files(root)
-        )
+        sites = version_sites(root, Package(None, (), PackageSettings(path=".")), files)
     except SettingsError as error:
         return None, str(error)
     return next(iter(sites), None), None

@@ -43,10 +43,16 @@ class Place:
 class Package:
     name: str | None
     """Normalized; None for the main package, whose name only its build may know."""
-    path: str
-    kind: str
     places: tuple[str, ...]
     settings: PackageSettings
+
+    @property
+    def path(self) -> str:
+        return self.settings.path
+
+    @property
+    def kind(self) -> str:
+        return self.settings.kind
 
     @property
     def is_per_cell(self) -> bool:
@@ -123,5 +129,5 @@ def plan_packages(settings: Settings, places: tuple[Place, ...]) -> tuple[Packag
             check_env({table.version_env: ""})
         chosen = tuple(dict.fromkeys(known if table.publish is None else table.publish))
         project = canonicalize_name(name) if name else None
-        packages.append(Package(project, path, table.kind, chosen, table))
+        packages.append(Package(project, chosen, table))
     return tuple(packages)

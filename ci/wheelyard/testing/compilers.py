@@ -1,12 +1,11 @@
 """A cell's own compilers, for tests that compile as they run."""
 
 import os
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 from wheelyard.compiler.stages import STAGES
-from wheelyard.files import write_script
+from wheelyard.files import write_forwarder
 from wheelyard.plan.cells import Cell
 from wheelyard.toolchain.compilers import Compilers
 from wheelyard.toolchain.cuda_home import make_cuda_home, stage_program
@@ -20,7 +19,7 @@ def with_compilers(
     assert compilers.old_runtime
     env = {name: value for name, value in env.items() if name not in ("CC", "CXX")}
     for name, tool in (("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")):
-        _forward(folder / "bin" / name, compilers.tool(tool), f"-L{folder}")
+        write_forwarder(folder / "bin" / name, compilers.tool(tool), f"-L{folder}")
     write_link_scripts(folder, compilers.prefix, compilers.old_runtime)
     if toolkit := compilers.toolkit:
         home, wheels = folder / "cuda", sorted(venv.glob("lib/*/site-packages/nvidia/*"))
@@ -28,12 +27,8 @@ def with_compilers(
         for stage in STAGES:
             (home / "libexec" / stage).symlink_to(stage_program(toolkit, stage))
         for place in (home, folder):
-            _forward(place / "bin/nvcc", home / "libexec/nvcc")
+            write_forwarder(place / "bin/nvcc", home / "libexec/nvcc")
         env["CUDA_HOME"] = str(home)
         # torch cannot choose for itself without a GPU, and knows no `f` suffix.
         env.setdefault("TORCH_CUDA_ARCH_LIST", ";".join(map(str, cell.archs)).replace("f", ""))
     return env | {"PATH": os.pathsep.join([str(folder / "bin"), env["PATH"]])}
-
-
-def _forward(path: Path, *command: str | Path) -> None:
-    write_script(path, f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')

@@ -99,8 +99,10 @@ class Results:
     @property
     def remaining(self) -> list[Shard]:
         """Those without a report, or with a failure. All, if they did not split the same tests."""
-        passed = {shard: each for shard, each in self.reports.items() if not each.failure}
-        return [each for each in all_shards(self.count) if each not in passed or self.disagree]
+        if self.disagree:
+            return all_shards(self.count)
+        passed = {shard for shard, each in self.reports.items() if not each.failure}
+        return [each for each in all_shards(self.count) if each not in passed]
 
     @property
     def disagree(self) -> bool:
