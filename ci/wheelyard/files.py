@@ -4,7 +4,7 @@ import hashlib
 import os
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,6 +31,30 @@ def write_whole(path: Path, content: bytes) -> None:
 def copy_whole(source: Path, destination: Path) -> None:
     with replacing(destination) as draft:
         shutil.copyfile(source, draft)
+
+
+def rewrite_together(contents: Mapping[Path, bytes]) -> None:
+    """Replaces a user's files once all are written, keeping their modes and the links to them.
+
+    The drafts have fixed names, so that a second try removes those of one that was killed.
+    """
+    real = {path.resolve(): content for path, content in contents.items()}
+    drafts = {path: path.with_name(f".{path.name}.wheelyard-draft") for path in real}
+    changed = [path for path in real if not path.exists() or path.read_bytes() != real[path]]
+    try:
+        for path in changed:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with drafts[path].open("wb") as draft:
+                draft.write(real[path])
+                draft.flush()
+                os.fsync(draft.fileno())  # some file systems report a full disk only here
+            if path.exists():
+                shutil.copymode(path, drafts[path])
+        for path in changed:
+            os.replace(drafts[path], path)
+    finally:
+        for each in drafts.values():
+            each.unlink(missing_ok=True)
 
 
 def sha256_of(path: Path) -> str:
