@@ -3,6 +3,7 @@
 import re
 import tomllib
 from decimal import Decimal
+from functools import reduce
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -20,18 +21,51 @@ python = ["3.11", "3.12"]
 
 [tool.wheelyard.targets.cu121]
 torch = ["2.4.1"]"""
+# A table comes before its keys.
+_TYPES: dict[str, type] = {
+    "build-system": dict,
+    "build-system.requires": list,
+    "build-system.build-backend": str,
+    "project": dict,
+    "project.name": str,
+    "project.dependencies": list,
+    "tool": dict,
+    "tool.cibuildwheel": dict,
+    "tool.setuptools": dict,
+    "tool.wheelyard": dict,
+}
+_EXAMPLES: dict[type, tuple[str, str]] = {
+    dict: ("a table", "a line [{0}], followed by its keys"),
+    list: ("a list", '{1} = ["..."]'),
+    str: ("text", '{1} = "..."'),
+}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Returns a pyproject.toml in which all that wheelyard looks at has its proper type."""
     try:
-        # As a Decimal, 3.10 keeps the zero that tells it from 3.1.
-        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+        data = parse_toml(path.read_text(encoding="utf-8-sig"), path)
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8.", "Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    for name, kind in _TYPES.items():
+        *tables, key = name.split(".")
+        value = reduce(lambda table, each: table.get(each, {}), tables, data).get(key, kind())
+        if not isinstance(value, kind):
+            noun, example = _EXAMPLES[kind]
+            raise SettingsError(
+                f"In {path}, {name} must be {noun}.", f"Write it as {example.format(name, key)}."
+            )
+    return data
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        # As a Decimal, 3.10 keeps the zero that tells it from 3.1.
+        return tomllib.loads(text, parse_float=Decimal)
+    except (ValueError, ArithmeticError, RecursionError) as error:
         # Escaped, which shows a no-break space or a curly quote for what it is.
         lines = [
-            text.split("\n")[int(each) - 1] for each in re.findall(r"at line (\d+)", str(error))
+            text.split("\n")[int(each) - 1] for each in re.findall(r"\(at line (\d+),", str(error))
         ]
         raise SettingsError(
             f"{path} is not valid TOML: {error}", "".join(map(ascii, lines))
@@ -52,7 +86,7 @@ def stated_name(root: Path) -> str | None:
 def load_settings(root: Path) -> Settings:
     path = root / "pyproject.toml"
     table = read_toml(path).get("tool", {}).get("wheelyard") if path.is_file() else None
-    if not isinstance(table, dict):
+    if table is None:
         raise SettingsError(
             f"{path} has no [tool.wheelyard] table.",
             f"Run `wheelyard init`, or add one:\n\n{_EXAMPLE}",
@@ -105,6 +139,8 @@ def _clean(value: Any, kind: inspect.Type, where: str) -> Any:
                 f"{where} must be text, not {str(value).lower()}.",
                 'Quote the value that the build expects, such as "1" or "TRUE".',
             )
+        case inspect.StrType(), str() if "\0" in value:
+            raise SettingsError(f"{where} holds a null character.")
         case inspect.StrType(), int() | Decimal():
             return str(value)
         case inspect.FloatType(), Decimal():
