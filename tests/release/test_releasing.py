@@ -249,7 +249,12 @@ def test_r8_stale_wheels_are_built_again_and_the_tag_is_on_their_commit(world, m
     ("name", "old", "new", "message"),
     [
         ("answer.cpp", "42", "41", "The tests failed for 3.12-cpu"),
-        ("setup.py", "version=number", 'version="2.0"', "did not make the 3.12-cpu wheel"),
+        (
+            "setup.py",
+            "version=number",
+            "version=float(number) + 1",
+            "did not make the 3.12-cpu wheel",
+        ),
         ("helper/pyproject.toml", "1.0", "1.1", "1.0 in version.py, 1.1 in helper/pyproject.toml"),
     ],
 )
