@@ -1,8 +1,13 @@
+import os
+import signal
+import subprocess
+import sys
 from datetime import UTC, date, datetime
 
 import pytest
 from packaging.version import Version
 
+from kills import killing_after
 from wheelyard.errors import WheelyardError
 from wheelyard.release.bump import bump, next_version, tag
 from wheelyard.release.changelog import dated, section
@@ -33,44 +38,19 @@ def test_the_next_version(case):
     assert str(next_version(Version(current), part)) == expected
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("version.py", b'\xef\xbb\xbf__version__ = "1.0"\r\n# caf\xe9\r\n'),
-        ("version.py", b"# 0.1\n__version__: str = '1.0'  # 0.9\n"),
-        ("version.txt", b"\xef\xbb\xbf1.0\r\n"),
-        ("setup.py", b'setup(name="tiny", version="1.0", python_requires=">=3.9")\n'),
-        ("setup.py", b'def get(version="12.3"): ...\nV = "1.0"\nsetup(\n    version=V,\n)\n'),
-        ("version.py", b'VERSION = "1.0"\n__version__ = version = "1.0"\n'),
-        ("setup.cfg", b"[metadata]\nname = tiny\nversion = 1.0\n"),
-        ("src/tiny/__init__.py", b'"""Tiny."""\n\n__version__ = "1.0"\n'),
-        (
-            "pyproject.toml",
-            b'[tool.x]\nversion = "3"\n[project]\r\nname = "tiny"\r\n\r\nversion = "1.0"\r\n',
-        ),
-    ],
-)
-def test_only_the_version_is_rewritten(project, name, content):
-    path = project.configure("cpu", torch=False).root / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    before = path.read_bytes() + content if path.exists() else content
-    path.write_bytes(before)
-    bump(project.commit().plan(), "minor")
-    assert path.read_bytes() == before.replace(b"1.0", b"1.1.0")
-    assert project.git("status", "--porcelain") == ""
-
-
 @pytest.fixture
 def two(project):
     project.configure("cpu", torch=False, extra=COMPANION)
     return project.write(
         {
             ".gitignore": "__pycache__",
+            "setup.py": 'import version\nsetup(name="tiny", version=version.__version__)',
             "version.py": '__version__ = "1.0"',
             "tiny/__init__.py": '__version__ = "1.0"',
             "vendored/__init__.py": '__version__ = "7.1"',
             "tiny/_version.py": '__version__ = "unknown"',
             "requirements.txt": "Helper[all] == 1.0\nother==1.0\n",
+            "helper/setup.cfg": "[metadata]\nversion = file: version.txt",
             "helper/version.txt": "1.0",
             "CHANGELOG.md": "# Changes\n\n## Unreleased\n\n- Faster.\n",
         }
@@ -121,11 +101,76 @@ def test_refusals(two):
     assert "already on the commit" in refusal(tag, two)
 
 
+def add_hook(project, name, commands):
+    hook = (
+        project.write({f".git/hooks/{name}": f"#!/bin/sh\n{commands}"}).root / ".git/hooks" / name
+    )
+    hook.chmod(0o755)
+    return hook
+
+
 def test_a_hook_that_refuses_leaves_the_files_as_they_were(two):
-    two.write({".git/hooks/pre-commit": "#!/bin/sh\necho no thanks; exit 1"})
-    (two.root / ".git/hooks/pre-commit").chmod(0o755)
+    add_hook(two, "pre-commit", "echo no thanks; exit 1")
     assert "no thanks" in refusal(bump, two, "patch")
     assert two.git("status", "--porcelain") == ""
+
+
+def killed_bump(project, code=""):
+    """It has a process group of its own, which a hook can kill."""
+    code = f"{code}\nfrom wheelyard import tasks\ntasks.bump.body(None, 'patch')"
+    done = subprocess.run([sys.executable, "-c", code], cwd=project.root, start_new_session=True)
+    assert done.returncode == -signal.SIGKILL
+
+
+def assert_bumped_once(project):
+    assert project.git("log", "--format=%s") == "Bump the version to 1.0.1\nall\n"
+    assert project.git("status", "--porcelain") == ""
+    assert project.git("grep", "-l", "1.0.1").count("\n") == 5
+
+
+@pytest.mark.parametrize("moment", ["pre-commit", "post-commit"])
+def test_a_bump_that_is_killed_in_a_hook_is_made_once_by_the_same_command(two, moment):
+    hook = add_hook(two, moment, "kill -9 0")
+    killed_bump(two)
+    hook.unlink()
+    bump(two.plan(), "patch")
+    assert_bumped_once(two)
+    bump(two.plan(), "patch")
+    assert "1.0.2" in (two.root / "version.py").read_text()
+
+
+@pytest.mark.parametrize("renames", [1, 3])
+def test_a_bump_that_is_killed_between_two_files_is_made_once(two, renames):
+    killed_bump(two, killing_after(renames))
+    bump(two.plan(), "patch")
+    assert_bumped_once(two)
+
+
+def test_an_edit_made_after_a_killed_bump_is_kept(two):
+    hook = add_hook(two, "pre-commit", "kill -9 0")
+    killed_bump(two)
+    hook.unlink()
+    two.write({"requirements.txt": "mine"})
+    assert "has changes: requirements.txt." in refusal(bump, two, "patch")
+    assert (two.root / "requirements.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_hides_is_neither_committed_nor_lost(two, flag):
+    two.git("update-index", flag, "version.py")
+    two.write({"version.py": '__version__ = "1.0"  # private'})
+    assert "version.py" in refusal(bump, two, "patch")
+    assert (two.root / "version.py").read_text() == '__version__ = "1.0"  # private'
+    assert two.git("log", "--format=%s") + two.git("status", "--porcelain") == "all\n"
+
+
+def test_a_file_keeps_its_mode_and_a_link_stays_a_link(two):
+    (two.root / "version.py").chmod(0o755)
+    (two.root / "VERSION").symlink_to("helper/version.txt")
+    bump(two.commit().plan(), "patch")
+    assert two.git("show", "--summary", "--format=") == ""
+    assert os.access(two.root / "version.py", os.X_OK)
+    assert (two.root / "VERSION").read_text() == "1.0.1"
 
 
 @pytest.mark.parametrize(

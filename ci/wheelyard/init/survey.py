@@ -1,7 +1,6 @@
 """What a project's files say of it. Its setup.py is read, never run."""
 
 import ast
-import configparser
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,16 +15,22 @@ from packaging.utils import canonicalize_name
 from wheelyard.builders.source import repository_of, source_files
 from wheelyard.errors import SettingsError
 from wheelyard.git import Git
-from wheelyard.plan.model import PackageSettings
-from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import read_toml
-from wheelyard.plan.version_files import Site, version_sites
+from wheelyard.plan.versioning.backends import Project
+from wheelyard.plan.versioning.sites import Site, TextFile
+from wheelyard.plan.versioning.tracing import Tracer
+from wheelyard.plan.versioning.values import Script, plain
 from wheelyard.wheel.metadata import without_labels
 
 _BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build")
 _NATIVE = (".c", ".cc", ".cpp", ".cxx", ".cu")
 # Only these are guessed from an import, since any other name could be a stranger's package.
 _BUILD_HELPERS = ("cython", "numpy", "packaging", "psutil", "pybind11", "requests", "wheel")
+_OLD_NAMES = (
+    ("metadata", "name", "name"),
+    ("options", "python_requires", "requires-python"),
+    ("options", "install_requires", "dependencies"),
+)
 _GITHUB = re.compile(r"(?:\w+://)?(?:[^@/]+@)?github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?")
 
 
@@ -55,8 +60,9 @@ class Survey:
                 f"{root} has no setup.py, and no pyproject.toml that describes a package.",
                 "Run this in the folder that `pip install .` would build.",
             )
-        script, files = _parse(root / "setup.py"), source_files(root)
-        stated, imported = _stated(root, script, settings), _imports(script)
+        project, files = Project(Tracer.of(root)), source_files(root)
+        script = Script(project.tracer.read("setup.py") or TextFile(root / "setup.py", "")).tree
+        stated, imported = _stated(project, script, settings), _imports(script)
         build_requires = list(_requirements(settings.get("build-system", {}).get("requires", [])))
         # With the project's own modules that setup.py imports, where the build may really be.
         helpers = [
@@ -82,7 +88,7 @@ class Survey:
             each.name == "torch" for each in build_requires
         )
         declared = {canonicalize_name(each.name) for each in build_requires}
-        version, problem = _version(root, files)
+        version, problem = _version(project)
         origin = Git(root).ask("remote", "get-url", "origin") if repository_of(root) else None
         github = _GITHUB.fullmatch(origin or "")
         return cls(
@@ -106,41 +112,16 @@ class Survey:
         )
 
 
-def _parse(path: Path) -> ast.Module:
-    try:
-        return ast.parse(path.read_bytes() if path.exists() else b"")
-    except (SyntaxError, ValueError) as error:
-        raise SettingsError(f"{path} is not valid Python: {error}") from None
-
-
-def _stated(root: Path, script: ast.Module, settings: dict[str, Any]) -> dict[str, Any]:
-    """Under the names of [project], from there, setup.cfg, and the literals of setup.py."""
-    names = {
-        "name": "name",
-        "python_requires": "requires-python",
-        "install_requires": "dependencies",
-    }
+def _stated(project: Project, script: ast.Module, settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns what setup.cfg, setup.py and [project] say, under the names of the last."""
     stated: dict[str, Any] = {}
-    if (listed := root / "requirements.txt").is_file() and listed.name in ast.unparse(script):
-        stated["dependencies"] = re.sub(r"\s#.*", "", listed.read_text("utf-8-sig", "replace"))
-    old = configparser.ConfigParser(interpolation=None)
-    with suppress(configparser.Error, UnicodeDecodeError):  # which the build will report
-        old.read(root / "setup.cfg", encoding="utf-8-sig")
-    for section in filter(old.has_section, ("metadata", "options")):
-        stated |= {names[key]: value for key, value in old[section].items() if key in names}
-    constants = {
-        target.id: node.value
-        for node in script.body
-        if isinstance(node, ast.Assign)
-        for target in node.targets
-        if isinstance(target, ast.Name)
-    }
-    for call in ast.walk(script):
-        if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "setup":
-            for each in call.keywords:
-                with suppress(KeyError, TypeError, ValueError):
-                    value = constants.get(ast.unparse(each.value), each.value)
-                    stated[names[each.arg or ""]] = ast.literal_eval(value)
+    if "requirements.txt" in ast.unparse(script) and (
+        listed := project.tracer.read("requirements.txt")
+    ):
+        stated["dependencies"] = re.sub(r"\s#.*", "", listed.text)
+    for section, old, new in _OLD_NAMES:
+        if value := plain(project.setup_keyword(old)) or project.setup_cfg.get(section, old):
+            stated[new] = value
     return stated | dict(settings.get("project", {}))
 
 
@@ -181,9 +162,8 @@ def _has_cpu_branch(script: ast.Module) -> bool:
     return "CppExtension" in used and not used.isdisjoint(("is_available", "CUDA_HOME", "which"))
 
 
-def _version(root: Path, files: list[str]) -> tuple[Site | None, str | None]:
+def _version(project: Project) -> tuple[Site | None, str | None]:
     try:
-        sites = version_sites(root, Package(None, (), PackageSettings(path=".")), files)
+        return project.version(), None
     except SettingsError as error:
         return None, str(error)
-    return next(iter(sites), None), None

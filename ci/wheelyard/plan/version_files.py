@@ -1,139 +1,100 @@
-"""Where a package writes its version, and how that is rewritten."""
+"""The one version of a repository's packages, and the edits that change it."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelyard.errors import SettingsError
-from wheelyard.files import read_bytes
 from wheelyard.git import Git
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
-from wheelyard.plan.settings import stated_name
-
-# On bytes, so that an edit keeps the file's encoding and line endings.
-_START = rb"(?m)^(?:\xef\xbb\xbf)?"
-_QUOTED = rb"""\s*=\s*["'](?P<version>[^"'\r\n]*)["']"""
-_ASSIGNED = rb"(?:\w+[ \t]*=[ \t]*)*(?:%s)(?:[ \t]*:[ \t]*[\w.\[\]]+)?(?:[ \t]*=[ \t]*\w+)*"
-_PYTHON = re.compile(_START + _ASSIGNED % rb"__version__|VERSION|version" + _QUOTED)
-_SETUP_CALL = re.compile(
-    rb"""(?s)\bsetup\((?:.*?[\s,])??version\s*=\s*"""
-    rb"""(?:["'](?P<version>[^"'\r\n]*)["']|(?P<name>\w+))\s*[,)]"""
+from wheelyard.plan.versioning.backends import Project
+from wheelyard.plan.versioning.copies import USUAL_FILES, Copies
+from wheelyard.plan.versioning.formats import version_in
+from wheelyard.plan.versioning.pins import Requirements
+from wheelyard.plan.versioning.sites import (
+    Site,
+    UnknownVersionError,
+    VersionFromGitError,
+    edited,
 )
-_PATTERNS = {
-    "pyproject.toml": re.compile(
-        _START + rb"\[project\].*\n(?:(?!\[).*\n)*?[ \t]*version" + _QUOTED
-    ),
-    "setup.cfg": re.compile(
-        _START + rb"\[metadata\].*\n(?:(?!\[).*\n)*?version\s*=\s*(?P<version>\d\S*)"
-    ),
-}
-_PLAIN = re.compile(_START + rb"\s*(?P<version>[^#\s\xef]\S*)")
-_USUAL = ("version.py", "version.txt", "VERSION", "pyproject.toml", "setup.cfg", "setup.py")
-_IN_PACKAGE = re.compile(r"((src|python)/)?\w+/(__init__|_?version|__version__|__about__)\.py")
-_REQUIREMENT_FILES = ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt")
-_PIN = re.compile(rb"(?P<start>(?P<name>[\w.-]+)(?:\[[\w, -]*\])? *== *)(?P<version>[\w.!]+)")
+from wheelyard.plan.versioning.sites import parse_version as parse_version
+from wheelyard.plan.versioning.tracing import Tracer
 
 
 @dataclass(frozen=True)
-class Site:
-    path: Path
-    spans: tuple[tuple[int, int], ...]
-    version: Version
+class PackageVersion:
+    """What a package's files say of its version."""
 
-    def rewritten(self, version: Version) -> bytes:
-        content = self.path.read_bytes()
-        for start, end in reversed(self.spans):
-            content = content[:start] + str(version).encode() + content[end:]
-        return content
+    plan: Plan
+    package: Package
 
-
-def version_sites(root: Path, package: Package, files: Sequence[str] | None = None) -> list[Site]:
-    """The first is the package's version. The others repeat it. `files` are by default git's."""
-    folder = root / package.path
-    if not folder.is_dir():
-        raise SettingsError(
-            f"The folder of {package}, {package.path}, does not exist.",
-            "If it is in a submodule, run `git submodule update --init`.",
-        )
-    if named := package.settings.version_file:
-        if not (site := _site(folder / named)):
+    @cached_property
+    def project(self) -> Project:
+        folder = self.plan.root / self.package.path
+        if not folder.is_dir():
             raise SettingsError(
-                f"version-file names {named}, but no version is written there.",
-                'It needs a line such as __version__ = "1.0.0", or to be a text file with just '
-                "that number.",
+                f"The folder of {self.package}, {self.package.path}, does not exist.",
+                "If it is in a submodule, run `git submodule update --init`.",
             )
-        return [site]
-    if package.name and package.settings.version_env:
-        return []  # whatever its files say is only a fallback
-    sites = [
-        site for path in _candidates(folder, files or Git(folder).files()) if (site := _site(path))
-    ]
-    if sites and sites[0].path.parent != folder and len({each.version for each in sites}) > 1:
-        names = ", ".join(str(each.path.relative_to(root)) for each in sites)
-        raise SettingsError(
-            f"These files have different versions: {names}.", "Name the right one in version-file."
-        )
-    return [each for each in sites if each.version == sites[0].version]
+        # A value with a placeholder depends on the cell, or on the version itself.
+        environ = {name: text for name, text in self.plan.settings.env.items() if "{" not in text}
+        return Project(Tracer.of(self.plan.root, self.package.path, environ))
 
+    def source(self) -> Site | None:
+        """Returns None if its build is given the version, and raises if no file can be found."""
+        settings, tracer = self.package.settings, self.project.tracer
+        if named := settings.version_file:
+            if not (file := tracer.read(named)):
+                raise SettingsError(f"version-file names {named}, which git does not have.")
+            try:
+                return version_in(tracer, file)
+            except UnknownVersionError as error:
+                raise SettingsError(
+                    f"version-file names {named}. {error.problem}",
+                    'It needs a line such as __version__ = "1.0.0", or to be a text file with just '
+                    "that number.",
+                ) from None
+        if settings.version_env and self.package.name:
+            return None  # whatever its files say is only a fallback
+        for file in filter(None, map(tracer.read, USUAL_FILES if settings.version_env else ())):
+            return version_in(tracer, file)
+        return self.project.version()
 
-def _candidates(folder: Path, tracked: Sequence[str]) -> Iterator[Path]:
-    yield from (folder / name for name in _USUAL if name in tracked)
-    yield from (folder / name for name in tracked if _IN_PACKAGE.fullmatch(name))
-
-
-def _site(path: Path) -> Site | None:
-    content = read_bytes(path) if path.is_file() else b""
-    found = list(_matches(path, content))
-    if path.suffix == ".py":  # which may also have a placeholder, such as "unknown"
-        found = [each for each in found if each["version"].lstrip(b"v")[:1].isdigit()]
-    if not found:
+    @cached_property
+    def written(self) -> Site | None:
+        with suppress(UnknownVersionError, VersionFromGitError):
+            return self.source()
         return None
-    spans = tuple(each.span("version") for each in found if each["version"] == found[0]["version"])
-    text = found[0]["version"].decode(errors="replace")
-    return Site(path, spans, parse_version(text, f"{path} has the version"))
+
+    def sites(self) -> list[Site]:
+        """Returns its version's own place, and then those of the copies."""
+        return [self.written, *Copies(self.project, self.written).sites()] if self.written else []
 
 
-def _matches(path: Path, content: bytes) -> Iterable[re.Match[bytes]]:
-    if path.name == "setup.py":  # where other things have versions too
-        call = _SETUP_CALL.search(content)
-        if call and call["name"]:
-            return re.finditer(_START + _ASSIGNED % call["name"] + _QUOTED, content)
-        return filter(None, [call])
-    if path.suffix == ".py":
-        return _PYTHON.finditer(content)
-    return filter(None, [_PATTERNS.get(path.name, _PLAIN).search(content)])
-
-
-def parse_version(text: str, subject: str) -> Version:
-    try:
-        version = Version(text)
-    except InvalidVersion:
-        raise SettingsError(
-            f"{subject} {text!r}, which is not valid.", "Write one like 1.2.0 or 1.2.0rc1."
-        ) from None
-    if version.local:
-        raise SettingsError(
-            f"{subject} {text!r}, with a label.", "Leave it out: each wheel gets its own."
-        )
-    return version
+def package_versions(plan: Plan) -> list[PackageVersion]:
+    return [PackageVersion(plan, each) for each in plan.packages]
 
 
 def shared_version(plan: Plan) -> Version | None:
-    """None if no package has it written anywhere."""
-    sites = [found[0] for each in plan.packages if (found := version_sites(plan.root, each))]
+    """Returns None if no package has it written anywhere."""
+    sites = [each.written for each in package_versions(plan) if each.written]
     if len({site.version for site in sites}) > 1:
-        lines = ", ".join(f"{site.version} in {site.path.relative_to(plan.root)}" for site in sites)
+        lines = ", ".join(f"{site.version} in {shown(site.path, plan.root)}" for site in sites)
         raise SettingsError(
             f"The packages share one version, but have {lines}.",
             "`invoke bump` with an exact version sets them all.",
         )
     return sites[0].version if sites else None
+
+
+def shown(path: Path, root: Path) -> str:
+    return Path(os.path.relpath(path, root.resolve())).as_posix()
 
 
 def tagged_versions(git: Git, *which: str) -> list[Version]:
@@ -149,14 +110,12 @@ def released_in(tags: Iterable[str]) -> list[Version]:
 
 
 def current_version(plan: Plan) -> Version:
-    """From the files, or for a project that has it in none, from the tag on this commit."""
+    """Returns that of the files, or if none has it, that of the tag on this commit."""
     version = plan.nightly or shared_version(plan)
     version = version or max(tagged_versions(Git(plan.root), "--points-at", "HEAD"), default=None)
     if not version:
-        raise SettingsError(
-            "No file has the project's version.",
-            "Name the file in version-file. If the build takes it from git, make the tag first.",
-        )
+        PackageVersion(plan, plan.packages[0]).source()  # raises, saying why no file has it
+    assert version
     return version
 
 
@@ -166,21 +125,17 @@ def version_variables(plan: Plan) -> dict[str, str]:
     return dict.fromkeys(names, str(current_version(plan))) if names else {}
 
 
+def requirements_between(packages: list[PackageVersion]) -> Iterator[Requirements]:
+    names = {name for each in packages if (name := each.package.name or each.project.name)}
+    return (Requirements(each.project, names) for each in packages)
+
+
 def version_edits(plan: Plan, version: Version) -> dict[Path, bytes]:
-    """The files that hold the version, or pin another of the packages to it, with this one."""
-    sites = [site for package in plan.packages for site in version_sites(plan.root, package)]
-    edits = {site.path: site.rewritten(version) for site in sites}
-    old = {str(site.version).encode() for site in sites}
-    names = {stated_name(plan.root), *(each.name for each in plan.packages)}
-
-    def update(pin: re.Match[bytes]) -> bytes:
-        is_ours = canonicalize_name(pin["name"].decode()) in names and pin["version"] in old
-        return pin["start"] + str(version).encode() if is_ours else pin[0]
-
-    for package in plan.packages:
-        for name in Git(plan.root / package.path).files("--", *_REQUIREMENT_FILES):
-            path = plan.root / package.path / name
-            content = edits.get(path) or path.read_bytes()
-            if (updated := _PIN.sub(update, content)) != content:
-                edits[path] = updated
-    return edits
+    """Returns the files that hold the version, or pin one of the packages to it, with this one."""
+    packages = package_versions(plan)
+    sites = [site for each in packages for site in each.sites()]
+    current = {each.written.version for each in packages if each.written}
+    sites += [
+        pin for each in requirements_between(packages) for old in current for pin in each.pins(old)
+    ]
+    return edited(edit for site in sites for edit in site.edits(version))

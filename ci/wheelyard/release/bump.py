@@ -7,67 +7,122 @@ from packaging.version import Version
 
 from wheelyard.builders.source import repository_of
 from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.files import read_bytes
 from wheelyard.index.hosting import tag_of
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.version_files import (
+    PackageVersion,
     current_version,
+    package_versions,
     parse_version,
+    requirements_between,
+    shown,
     version_edits,
-    version_sites,
 )
+from wheelyard.plan.versioning.copies import Copies
+from wheelyard.plan.versioning.sites import Site, VersionFromGitError
 from wheelyard.release.changelog import dated, find_changelog
+from wheelyard.release.committing import committing
 from wheelyard.release.repository import Repository
 
 PARTS = ("major", "minor", "patch", "rc", "post")
 
 
 def bump(plan: Plan, wanted: str) -> None:
-    repository = Repository(plan)
-    repository.require_clean()
-    sites = [site for package in plan.packages for site in version_sites(plan.root, package)]
-    if not sites:
-        raise SettingsError(
-            "No file has the project's version.",
-            "Name the file in version-file. If the build takes it from git, make the tag yourself.",
-        )
+    repository, top = Repository(plan), repository_of(plan.root)
+    assert top
+    with committing(top, wanted) as committer:
+        if message := committer.recover():
+            print(f'The last run has already committed "{message}".')
+            return
+        repository.require_clean()
+        packages = package_versions(plan)
+        sources = _sources(packages, top)
+        version = _chosen(repository, wanted, [each.version for each in sources])
+        _check_ranges(packages, min(each.version for each in sources), version)
+        for each in packages:
+            if each.written:
+                Copies(each.project, each.written).check_room(version)
+        # A submodule's files cannot be part of this commit. Its pins are left to it.
+        edits = {
+            path: content
+            for path, content in version_edits(plan, version).items()
+            if _is_in(top, path)
+        }
+        edits |= _dated_changelog(plan, version)
+        committer.commit(edits, f"Bump the version to {version}")
+    print(f"Committed {version} to {', '.join(shown(path, plan.root) for path in edits)}.")
+
+
+def _sources(packages: list[PackageVersion], top: Path) -> list[Site]:
+    """Returns where each build takes its version from, unless there is any doubt."""
+    sources = []
+    for each in packages:
+        try:
+            source = each.source()
+        except VersionFromGitError:
+            if not any(other.written for other in packages):
+                raise
+            continue  # the release's tag will give it the version of the others
+        if not source:
+            continue
+        if not _is_in(top, source.path):
+            raise SettingsError(
+                f"{shown(source.path, each.plan.root)} is in a submodule or outside the "
+                "repository, which a bump cannot change.",
+                "Have that package's build read its version from a variable, and name it in "
+                "version-env.",
+            )
+        if not each.package.settings.version_file and (
+            doubts := list(Copies(each.project, source).doubts())
+        ):
+            raise SettingsError(
+                "\n".join(doubts),
+                "Make them agree, or name the file that is this package's own in version-file.",
+            )
+        sources.append(source)
+    return sources
+
+
+def _is_in(top: Path, path: Path) -> bool:
+    return repository_of(path.parent) == top.resolve()
+
+
+def _chosen(repository: Repository, wanted: str, current: list[Version]) -> Version:
     if wanted in PARTS:
-        version = next_version(current_version(plan), wanted)
-    elif not wanted.lstrip("v")[:1].isdigit():
+        version = next_version(current_version(repository.plan), wanted)
+    elif not wanted.strip().lstrip("vV")[:1].isdigit():
         raise SettingsError(
             f"{wanted!r} is neither a version nor a part of one.", nearest(wanted, PARTS)
         )
     else:
         version = parse_version(wanted, "You asked for")
-    current = [site.version for site in sites]
     if version < max(current) or version == min(current):
         raise CheckError(f"{version} is not later than the current version, {max(current)}.")
     if repository.tagged_commit(tag_of(version)):
         raise CheckError(f"{tag_of(version)} is already a tag.", "Choose a later version.")
     repository.require_forwards(version)
-    # A submodule's files cannot be part of this commit. Its pins are left to it.
-    top = repository_of(plan.root)
-    for site in sites:
-        if repository_of(site.path.parent) != top:
-            raise SettingsError(
-                f"{site.path.relative_to(plan.root)} is in a submodule, which a bump cannot "
-                "change.",
-                "Have that package's build read its version from a variable, and name it in "
-                "version-env.",
-            )
-    edits = {
-        path: content
-        for path, content in version_edits(plan, version).items()
-        if repository_of(path.parent) == top
-    }
-    changelog = find_changelog(plan)
-    if changelog and (text := dated(changelog.read_bytes(), version, datetime.now(UTC).date())):
-        edits[changelog] = text
-    elif changelog:
-        print(f'{changelog.name} has no "Unreleased" heading to date.')
-    _commit(repository, edits, version)
-    print(
-        f"Committed {version} to {', '.join(str(path.relative_to(plan.root)) for path in edits)}."
-    )
+    return version
+
+
+def _check_ranges(packages: list[PackageVersion], old: Version, new: Version) -> None:
+    """Otherwise the packages of one release could not be installed together."""
+    for requirements in requirements_between(packages):
+        for file, each in requirements.ranges():
+            if each.specifier.contains(old, True) and not each.specifier.contains(new, True):
+                raise CheckError(
+                    f"{file} requires {each}, which rules out {new}.",
+                    "Widen that, or pin it with ==, which a bump keeps current.",
+                )
+
+
+def _dated_changelog(plan: Plan, version: Version) -> dict[Path, bytes]:
+    if not (path := find_changelog(plan)):
+        return {}
+    if text := dated(read_bytes(path), version, datetime.now(UTC).date()):
+        return {path.resolve(): text}
+    print(f'{path.name} has no "Unreleased" heading to date.')
+    return {}
 
 
 def next_version(current: Version, part: str) -> Version:
@@ -89,21 +144,6 @@ def next_version(current: Version, part: str) -> Version:
     step = 0 if is_early and not any(release[index + 1 :]) else 1
     raised = (*release[:index], release[index] + step, 0, 0)[:3]
     return Version(epoch + ".".join(map(str, raised)))
-
-
-def _commit(repository: Repository, edits: dict[Path, bytes], version: Version) -> None:
-    before = {path: path.read_bytes() for path in edits}
-    try:
-        for path, content in edits.items():
-            path.write_bytes(content)
-        paths = [path.resolve() for path in edits]
-        repository.git(
-            "commit", "--quiet", f"--message=Bump the version to {version}", "--", *paths
-        )
-    except BaseException:  # a hook may refuse, or the user may stop it
-        for path, content in before.items():
-            path.write_bytes(content)
-        raise
 
 
 def tag(plan: Plan) -> None:

@@ -1,0 +1,1 @@
+"""Finds a package's version and its copies, without running any of the project's code."""
