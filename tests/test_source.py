@@ -91,9 +91,14 @@ def test_a_submodule_that_is_not_needed_leaves_the_copy_clean(with_submodule, tm
     assert run("git", "status", "--porcelain", cwd=copy).stdout == ""
 
 
-def test_git_lists_new_files_in_the_copy(project, tmp_path):
-    project.write({"setup.py": ""}).commit().write({"new[1].cu": "", "libold.so": ""})
-    copy, _ = staged(project, tmp_path)
+def test_git_lists_in_the_copy_what_it_lists_in_the_checkout(project, tmp_path):
+    project.write({"setup.py": "", "key": ""}).commit()
+    project.write({"new[1].cu": "", "new1.cu": "", "libold.so": ""}).git(
+        "add", ":(literal)new[1].cu"
+    )
+    project.git("rm", "--cached", "key")
+    copy, files = staged(project, tmp_path)
+    assert files == ["key", "new1.cu", "new[1].cu", "setup.py"]
     assert run("git", "ls-files", cwd=copy).stdout.split() == ["new[1].cu", "setup.py"]
 
 

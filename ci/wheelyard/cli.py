@@ -1,6 +1,7 @@
 """The `wheelyard` command, for adopting a project and for work that needs none."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,13 +16,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _add_init(commands.add_parser("init", help="adopt the project in this folder"))
     _add_audit(commands.add_parser("audit", help="check that wheels will install, load and run"))
     diff = commands.add_parser("diff", help="show what a wheel gained or lost against another")
-    diff.add_argument("old", type=Path)
-    diff.add_argument("new", type=Path)
+    diff.add_argument("old", type=_path)
+    diff.add_argument("new", type=_path)
     diff.add_argument("--json", action="store_true", help="print JSON")
     diff.set_defaults(run=_diff)
     merge = commands.add_parser("merge", help="make one wheel of several builds of a release")
-    merge.add_argument("wheels", type=Path, nargs="+", metavar="WHEEL")
-    merge.add_argument("-o", "--out", type=Path, required=True, metavar="DIR")
+    merge.add_argument("wheels", type=_path, nargs="+", metavar="WHEEL")
+    merge.add_argument("-o", "--out", type=_path, required=True, metavar="DIR")
     merge.set_defaults(run=_merge)
     cache = commands.add_parser("cache", help="show or prune the shared cache")
     cache.add_argument("action", choices=["show", "prune"], nargs="?", default="show")
@@ -32,6 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     with exit_on_error():
         options.run(options)
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # which a shell leaves undone in --out=~/wheels
 
 
 def _add_init(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +65,7 @@ def _schema(_: argparse.Namespace) -> None:
 
 def _add_audit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("wheels", type=Path, nargs="+", metavar="WHEEL")
+    add("wheels", type=_path, nargs="+", metavar="WHEEL")
     add("--json", action="store_true", help="print JSON")
     add("--archs", action="append", default=[], help="GPUs that must run it, such as 8.0,9.0a")
     add("--torch", help="resolve symbols against this release, such as 2.4.1, or this folder")

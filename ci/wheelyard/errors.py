@@ -1,9 +1,12 @@
 """Failures that a user can act on, and the one place that turns them into an exit status."""
 
 import difflib
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_INTERRUPTED = 130
 
 
 class WheelyardError(Exception):
@@ -55,8 +58,13 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """For entry points: print the message rather than a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be in its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
+    except KeyboardInterrupt:
+        print("wheelyard: Interrupted. The same command can be run again.", file=sys.stderr)
+        raise SystemExit(_INTERRUPTED) from None
     except (WheelyardError, OSError) as error:
         print(f"wheelyard: {error}", file=sys.stderr)
         raise SystemExit(getattr(error, "exit_status", 1)) from None

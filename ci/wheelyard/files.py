@@ -15,12 +15,18 @@ from wheelyard.errors import SettingsError
 def replacing(path: Path) -> Iterator[Path]:
     """Write to the path that this yields. It takes the place of `path` if all goes well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
+    draft = path.with_name(f".{os.urandom(8).hex()}.part")  # which no other writer has
     try:
         yield draft
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Removes what killed writers left. It needs the lock of all the folder's writers."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 16}.part"):
+        draft.unlink()
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -79,3 +85,10 @@ def read_bytes(path: Path) -> bytes:
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise SettingsError(f"{path} is UTF-16.", "Save it as UTF-8.")
     return content
+
+
+def typed_path(text: str, base: Path) -> Path:
+    """Reads a path as people type it: from `base`, or from `~`, which no shell has expanded."""
+    if "\0" in text:
+        raise SettingsError(f"{text!r} is not a path.")
+    return Path(os.path.abspath(base / os.path.expanduser(text)))

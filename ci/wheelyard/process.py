@@ -1,4 +1,7 @@
-"""The only module that starts processes."""
+"""The only module that starts processes.
+
+None of them inherits a secret, even through `env`. One that needs it gets it in `secrets`.
+"""
 
 import os
 import re
@@ -9,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from wheelyard.credentials import withheld_from
 from wheelyard.errors import WheelyardError
 
 Command = Sequence[str | Path]
@@ -34,11 +38,18 @@ class ProcessError(WheelyardError):
         self.finished = finished
 
 
+def _variables(
+    env: Mapping[str, str] | None, secrets: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    return {**withheld_from(os.environ if env is None else env), **(secrets or {})}
+
+
 def attempt(
     command: Command,
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    secrets: Mapping[str, str] | None = None,
     log: TextIO | None = None,
 ) -> Finished:
     """Run a command to its end, copying its output to `log` as it comes."""
@@ -48,7 +59,7 @@ def attempt(
     with subprocess.Popen(
         command,
         cwd=cwd,
-        env=env,
+        env=_variables(env, secrets),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -68,20 +79,27 @@ def run(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    secrets: Mapping[str, str] | None = None,
     log: TextIO | None = None,
     remedy: str = "",
 ) -> str:
     """Run a command that must succeed. `purpose` completes "Could not ..."."""
-    finished = attempt(command, cwd=cwd, env=env, log=log)
+    finished = attempt(command, cwd=cwd, env=env, secrets=secrets, log=log)
     if finished.status:
         raise ProcessError(purpose, finished, remedy)
     return finished.output
 
 
 def read(
-    command: Command, purpose: str, *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+    command: Command,
+    purpose: str,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    secrets: Mapping[str, str] | None = None,
 ) -> str:
     """Standard output alone, for commands whose answer is parsed."""
+    env = _variables(env, secrets)
     done = subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise ProcessError(purpose, Finished(done.returncode, os.fsdecode(done.stderr)))
@@ -90,4 +108,4 @@ def read(
 
 def forward(command: Command, *, env: Mapping[str, str] | None = None) -> int:
     """Run a command on this process's own streams."""
-    return subprocess.call(command, env=env)
+    return subprocess.call(command, env=_variables(env))

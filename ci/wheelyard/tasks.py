@@ -9,6 +9,7 @@ from invoke.context import Context
 from invoke.tasks import task
 
 from wheelyard.errors import SettingsError, exit_on_error
+from wheelyard.files import typed_path
 
 if TYPE_CHECKING:
     from wheelyard.plan.matrix import Plan
@@ -50,7 +51,7 @@ def _plan(nightly: str = "", builder: str | None = None) -> "Plan":
 
 
 def _path(text: str | None) -> Path | None:
-    return Path(text).expanduser().resolve() if text else None
+    return typed_path(text, Path.cwd()).resolve() if text else None
 
 
 @task
@@ -151,8 +152,8 @@ def report(_: Context, wheels: str | None = None) -> None:
 @task(
     auto_shortflags=False,
     help={
-        "wheels": "The folder of wheels",
-        "out": "The index's folder",
+        "wheels": "The folder of wheels; by default the project's dist",
+        "out": "The index's folder; by default the project's releases",
         "base-url": "Where the wheels are served; may hold {tag}. By default they go to --out",
         "cuda": "Only this channel, such as 130",
         "rocm": "Only this channel, such as 700",
@@ -163,8 +164,8 @@ def report(_: Context, wheels: str | None = None) -> None:
 )
 def index(
     _: Context,
-    wheels: str = "dist",
-    out: str = "releases",
+    wheels: str | None = None,
+    out: str | None = None,
     base_url: str | None = None,
     cuda: str | None = None,
     rocm: str | None = None,
@@ -178,13 +179,13 @@ def index(
     picked = {"cu": cuda, "rocm": rocm, "musa": musa}
     with exit_on_error():
         index_folder(
-            _root(), Path(wheels), Path(out), base_url, picked, default_target, verify=verify
+            _root(), _path(wheels), _path(out), base_url, picked, default_target, verify=verify
         )
 
 
 @task(
     help={
-        "version": "Such as 1.2.0",
+        "version": "Such as 1.2.0, or a nightly's",
         "reason": "What pip tells those who still ask for it",
         "undo": "Offer it again",
         "project": "Only this one, rather than all of this repository's packages",

@@ -68,6 +68,13 @@ def checked(response: httpx.Response, purpose: str) -> httpx.Response:
     raise PublishError(f"Could not {purpose}: {answer}")
 
 
+def is_json(response: httpx.Response) -> bool:
+    try:
+        return isinstance(response.json(), dict | list)
+    except ValueError:
+        return False
+
+
 def sha256_of_body(response: httpx.Response) -> str:
     digest = hashlib.sha256()
     for chunk in response.iter_bytes():

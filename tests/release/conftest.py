@@ -20,6 +20,8 @@ def waits(monkeypatch):
     monkeypatch.setattr(web, "time", SimpleNamespace(sleep=waits.append, time=lambda: 1000))
     for name in ("GH_TOKEN", "TWINE_PASSWORD", "TWINE_USERNAME", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("GITHUB_API_URL", "TWINE_REPOSITORY", "TWINE_REPOSITORY_URL"):
+        monkeypatch.delenv(name, raising=False)
     return waits
 
 

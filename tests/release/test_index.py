@@ -71,7 +71,7 @@ def test_i1_an_unlabelled_wheel_is_the_default_targets(wheels, index):
 
 def test_i2_i3_each_label_has_its_own_channel(wheels, index):
     wheels("1+rocm640", "1+rocm700", "1+cu128", "1+musa43", "1+rocm6.4", "1+cu130torch2.9", "1+xpu")
-    wheels("1rc1+cpu", "1.dev20270102+cpu", "1.post5+cpu", "1+cu12torch2.4cxx11abitrue")
+    wheels("1rc1+cpu", "1.dev5+cpu", "1.post5+cpu", "1+cu12torch2.4cxx11abitrue")
     wheels("2+cpu", project="Second_One")
     assert index() == {
         **{
@@ -82,7 +82,7 @@ def test_i2_i3_each_label_has_its_own_channel(wheels, index):
         "cu130/torch2.9/tiny": ["1+cu130torch2.9"],
         "cu12/tiny": ["1+cu12torch2.4cxx11abitrue"],
         "cu12/torch2.4/tiny": ["1+cu12torch2.4cxx11abitrue"],
-        "cpu/tiny": ["1.dev20270102+cpu", "1.post5+cpu", "1rc1+cpu"],
+        "cpu/tiny": ["1.dev5+cpu", "1.post5+cpu", "1rc1+cpu"],
         "cpu/second-one": ["2+cpu"],
     }
 

@@ -97,15 +97,15 @@ def test_old_nightlies_are_pruned_index_first_and_releases_never(world):
     with pytest.raises(WheelyardError, match="400"):
         nightly(world, "20270103")
     assert len(world.github.releases) == 3
-    assert "20270102" not in (world.pages() / "nightly/wheelyard-index.json").read_text()
+    assert "20270102" not in (world.pages() / "nightly/cpu/tiny/index.html").read_text()
     nightly(world, "20270104")  # this commit is out, so only the pruning is left
     state = world.state()
     assert [fields[0] for fields, _ in state["github"]] == ["v1.0", "nightly-v1.0.1-20270103"]
     assert state["github"][0] == stable["github"][0]
     assert stable["mirror"].items() < state["mirror"].items()
     assert (
-        "20270102"
-        not in f"{state} {world.project.git('tag')} {folder_content(world.root / 'dist')}"
+        "20270102" not in f"{(world.pages() / 'nightly/wheelyard-index.json').read_text()}"
+        f"{state} {world.project.git('tag')} {folder_content(world.root / 'dist')}"
     )
     world.assert_no_dead_link()
 

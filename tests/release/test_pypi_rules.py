@@ -15,9 +15,9 @@ from wheelyard.release.destinations.base import Upload
 from wheelyard.release.destinations.pypi import PackageIndex
 
 
-def destination(name="pypi", is_only_one=True, **table):
-    (place,) = plan_places(parse_settings({"destinations": {name: table}}))
-    return PackageIndex(place, Version("1.0"), "v1.0", is_only_one=is_only_one)
+def destination(name="pypi", others=(), **table):
+    places = plan_places(parse_settings({"destinations": {name: table, **dict(others)}}))
+    return PackageIndex(places[0], Version("1.0"), "v1.0", places)
 
 
 @pytest.fixture
@@ -72,9 +72,9 @@ def test_which_credentials_count(monkeypatch):
     monkeypatch.setenv("TWINE_PASSWORD", "secret")
     destination().check_access()
     with pytest.raises(PublishError, match="Set WHEELYARD_TOKEN_TESTPYPI"):
-        destination("testpypi", is_only_one=False).check_access()
+        destination("testpypi", {"pypi": {}}).check_access()
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", "set")
-    destination("testpypi", is_only_one=False).check_access()
+    destination("testpypi", {"pypi": {}}).check_access()
 
 
 @pytest.mark.parametrize(

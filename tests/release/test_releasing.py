@@ -124,7 +124,8 @@ def test_interrupted_before_and_after_every_side_effect(new_world, monkeypatch):
         monkeypatch.setattr(owner, name, guarded)
 
     def of_git(command, *_, **__):
-        is_write = "--annotate" in command or ("push" in command and "--dry-run" not in command)
+        is_tag = "--annotate" in command and "--message=trial" not in command
+        is_write = is_tag or ("push" in command and "--dry-run" not in command)
         return is_write and f"git {command[3]}"
 
     guard(process, "read", of_git)
@@ -147,7 +148,7 @@ def test_interrupted_before_and_after_every_side_effect(new_world, monkeypatch):
         ("file", 5),
         ("twine", 4),
         ("PATCH", 1),
-        ("git push", 1),
+        ("git push", 2),
     ]
     assert world.state() == expected
 
@@ -182,7 +183,9 @@ def test_r4_a_published_name_with_other_bytes(world):
     world.github.add_asset(release, CPU, b"other")
     assert f"github has published other bytes as {CPU}" in refusal(world)
     assert not world.project.git("tag")
-    release["draft"] = True  # which nobody has seen
+    release["draft"] = True  # which nobody has seen, but someone else has made
+    assert f"github has a draft with other bytes as {CPU}" in refusal(world)
+    release["body"] = "<!-- wheelyard --><!-- /wheelyard -->"
     shutil.copy(world.root / "dist" / HELPER, world.packages)
     world.release()
     assert world.github.files(release)[CPU] == (world.root / "dist" / CPU).read_bytes()
@@ -309,7 +312,7 @@ def test_a_tag_that_someone_else_pushed(world):
 def test_r2_a_file_that_is_too_large(world, place, size):
     # A sparse file with a real sdist at its start.
     os.truncate(world.root / "dist" / SDISTS[1], size)
-    assert f"has {size:,} bytes, and {place} takes" in refusal(world)
+    assert f"has {size:,} bytes, and {place} takes" in refusal(world, dry_run=True)
     assert world.is_untouched()
 
 
@@ -454,7 +457,10 @@ def test_a_web_page_in_the_place_of_the_api(world):
 )
 def test_what_imported_means(project, tmp_path, monkeypatch, files, message):
     plan = project.configure("cpu", torch=False).plan()
-    assert job_for(plan).python
+    # Its Python is fetched while the network can still be reached.
+    assert run(job_for(plan).python.path / "bin/python", "--version").stdout.startswith(
+        "Python 3.12."
+    )
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     wheel = Artifact.read(make_wheel(tmp_path, files, version="1.0+cpu"))
     assert message in str(run_tests(plan, plan.cells[0], [wheel], project.root, None)[0])

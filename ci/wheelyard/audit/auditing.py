@@ -1,6 +1,6 @@
 """One wheel's audit: read it, apply the rules, apply the waivers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,10 +39,14 @@ class Audit:
         """Its facts, or an error with all that is wrong with it."""
         if self.wheel and not self.errors:
             return self.wheel
-        lines = [f"{each.code} in {each.file}: {each.message}" for each in self.errors]
-        remedies = dict.fromkeys(each.code.value for each in self.errors)
-        problem = printable("\n".join([f"{self.path.name} fails its audit.", *lines]))
-        raise CheckError(problem, "\n".join(remedies))
+        raise failure(self.path, self.errors)
+
+
+def failure(path: Path, errors: Sequence[Finding], remedy: str = "") -> CheckError:
+    lines = [f"{each.code} in {each.file}: {each.message}" for each in errors]
+    remedies = dict.fromkeys(each.code.value for each in errors)
+    problem = printable("\n".join([f"{path.name} fails its audit.", *lines]))
+    return CheckError(problem, remedy or "\n".join(remedies))
 
 
 def audit_wheel(

@@ -11,6 +11,7 @@ from wheelyard.audit.expectations import TorchFacts
 from wheelyard.audit.facts.reading import read_host_facts
 from wheelyard.audit.names import library
 from wheelyard.errors import SettingsError
+from wheelyard.files import typed_path
 from wheelyard.plan.cells import PYPI, PYTORCH
 from wheelyard.plan.model import Compatibility, TorchRow
 from wheelyard.plan.targets import Target
@@ -45,7 +46,7 @@ def torch_for(
 ) -> TorchFacts:
     """`choice` is a release, which is fetched without its requirements, or a folder."""
     if not re.fullmatch(r"[\d.]+", choice):
-        return installed_torch(Path(choice))
+        return installed_torch(typed_path(choice, Path.cwd()))
     torch = Torch.parse(choice)
     row = tables.torch.get(dotted(torch.minor), TorchRow())
     target = wheel.label.target if wheel.label else Target("cpu")  # which stands for PyPI's own

@@ -25,6 +25,7 @@ from pyproject_hooks import BuildBackendWarning
 from wheelyard import process
 from wheelyard.builders.diagnosis import explain
 from wheelyard.builders.source import Snapshot
+from wheelyard.builders.variables import build_secrets
 from wheelyard.builders.workspace import Job, Workspace, clean_workspace
 from wheelyard.errors import BuildError, SettingsError
 from wheelyard.plan.packages import Package
@@ -119,7 +120,9 @@ class Backend:
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
             env = workspace.variables | dict(extra_environ or {})
-            finished = process.attempt(cmd, cwd=self.project, env=env, log=job.log)
+            wanted = (*build_secrets(job.cell), *job.cell.options.env)
+            secrets = {name: env[name] for name in wanted if name in env}
+            finished = process.attempt(cmd, cwd=self.project, env=env, secrets=secrets, log=job.log)
             if finished.status:
                 raise explain(finished.output, job.plan.root, self.project)
 

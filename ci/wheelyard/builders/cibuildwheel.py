@@ -6,7 +6,8 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,20 @@ import msgspec
 from packaging.requirements import Requirement
 
 import wheelyard
-from wheelyard import process
+from wheelyard import credentials, process
 from wheelyard.builders import windows
-from wheelyard.builders.exchange import ORDER, Order, Result
+from wheelyard.builders.exchange import ORDER, SERVING, Order, Result
 from wheelyard.builders.outcome import Outcome
 from wheelyard.builders.report import Reporter
 from wheelyard.builders.sealing import Sealer
 from wheelyard.builders.source import Snapshot
+from wheelyard.builders.variables import build_secrets
 from wheelyard.builders.workspace import INJECTED
 from wheelyard.compiler.store import REMOTE_CACHE
 from wheelyard.errors import BuildError, WheelyardError
+from wheelyard.files import copy_whole
 from wheelyard.git import Git, environ_outside_git
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.environment import without_tokens
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import read_toml
@@ -45,7 +47,7 @@ _SET_UP = (
     f" && {_MOUNTS}/venv/bin/pip install --quiet -r {_MOUNTS}/exchange/requirements.txt"
     f" && cp -r {_MOUNTS}/exchange/wheelyard {_MOUNTS}/venv/lib/python3.12/site-packages"
 )
-_PASSED_ON = (REMOTE_CACHE, "GITHUB_EVENT_NAME", "MAX_JOBS", "WHEELYARD_CACHE_LIMIT")
+_PASSED_ON = ("GITHUB_EVENT_NAME", "MAX_JOBS", "WHEELYARD_CACHE_LIMIT")
 _NOT_NEEDED_TO_BUILD = ("cibuildwheel", "invoke", "nox", "twine")
 
 
@@ -74,17 +76,59 @@ def build_with_cibuildwheel(
     snapshot: Snapshot,
     package: Package,
     cells: Sequence[Cell],
+    servers: Mapping[Cell, Outcome],
     folder: Path,
     reporter: Reporter,
     *,
     plain: bool,
 ) -> dict[Cell, Outcome]:
-    """A cell that cibuildwheel passed over, or never reached, has an error."""
+    """A cell that cibuildwheel passed over, or never reached, has an error.
+
+    The wheel of a cell's server is checked against that cell's torch, in the place of a build.
+    """
     outcomes = {cell: Outcome.started(plan, package, cell) for cell in cells}
+    served = {cell: each.wheel.path for cell, each in servers.items() if each.wheel}
+    if cells[0].platform.is_windows:  # where nothing is loaded, so the audit is all
+        for cell, wheel in served.items():
+            with _failing(outcomes[cell]):
+                windows.audit_served(plan, outcomes[cell], wheel)
+        cells = [cell for cell in cells if cell not in served]
+    if cells:
+        own = [outcomes[cell] for cell in cells]
+        with _failing(*own):
+            _run(plan, snapshot, package, own, servers, folder, reporter, plain=plain)
+    return outcomes
+
+
+@contextmanager
+def _failing(*outcomes: Outcome) -> Iterator[None]:
+    """An error ends only these cells."""
+    try:
+        yield
+    except (WheelyardError, OSError) as error:
+        for outcome in outcomes:
+            outcome.wheel = None
+            outcome.error = error if isinstance(error, WheelyardError) else BuildError(str(error))
+            with outcome.log.open("a", encoding="utf-8") as log:
+                print(error, file=log)
+
+
+def _run(
+    plan: Plan,
+    snapshot: Snapshot,
+    package: Package,
+    outcomes: Sequence[Outcome],
+    servers: Mapping[Cell, Outcome],
+    folder: Path,
+    reporter: Reporter,
+    *,
+    plain: bool,
+) -> None:
+    cells = [each.cell for each in outcomes]
     checkout, exchange = folder / "checkout", folder / "exchange"
     project = snapshot.copy_to(checkout, ".")
     exchange.mkdir()
-    env = without_tokens(environ_outside_git()) | selection(cells)
+    env = environ_outside_git() | selection(cells)
     if cells[0].platform.is_windows:
         source = project / package.path
         env |= windows.variables(plan, cells[0], source, exchange)
@@ -98,6 +142,7 @@ def build_with_cibuildwheel(
             cells={cell.python.abi_tag: str(cell) for cell in cells},
             source=snapshot.source,
             plain=plain,
+            served=dict(_hand_over(servers, exchange / SERVING)),
         )
         env |= _container_variables(plan, cells[0], exchange, order)
     command: process.Command = [
@@ -109,26 +154,33 @@ def build_with_cibuildwheel(
         f"--output-dir={folder}/made",
         source,
     ]
-    first = outcomes[cells[0]]
+    first = outcomes[0]
     reporter.step(first.cell, f"running cibuildwheel; its log is {first.log}")
     with first.log.open("w", encoding="utf-8", buffering=1) as log:
-        finished = process.attempt(command, cwd=checkout, env=env, log=log)
+        secrets = build_secrets(first.cell) | credentials.for_installers()
+        finished = process.attempt(command, cwd=checkout, env=env, secrets=secrets, log=log)
     reached = [cell for cell in cells if (exchange / f"{cell}.json").exists()]
-    for outcome in outcomes.values():
-        try:
+    for outcome in outcomes:
+        with _failing(outcome):
             if outcome.cell.platform.is_windows:
                 windows.collect(plan, outcome, folder, snapshot.source)
             else:
                 # It hands over nothing if any Python fails, but goes on only from one that passed.
                 has_passed = not finished.status or outcome.cell in reached[:-1]
                 _collect(plan, outcome, exchange, has_passed=has_passed)
-        except WheelyardError as error:
-            outcome.error = error
         if not outcome.wheel and not outcome.error:
-            earlier = next((each for each in outcomes.values() if each.error), None)
+            earlier = next((each for each in outcomes if each.error), None)
             reason = f"stopped at {earlier.cell}." if earlier else f"failed:\n{finished.tail}"
             outcome.error, outcome.log = BuildError(f"cibuildwheel {reason}"), first.log
-    return outcomes
+
+
+def _hand_over(
+    servers: Mapping[Cell, Outcome], folder: Path
+) -> Iterator[tuple[str, tuple[str, str]]]:
+    for cell, server in servers.items():
+        assert server.wheel
+        copy_whole(server.wheel.path, folder / server.wheel.path.name)
+        yield str(cell), (str(server.served_by or server.cell), server.wheel.path.name)
 
 
 def _copy_borrowed_history(checkout: Path) -> None:
@@ -159,14 +211,13 @@ def _container_variables(plan: Plan, cell: Cell, exchange: Path, order: Order) -
         "WHEELYARD_PYTHON": f"{_MOUNTS}/venv/bin/python",
     }
     mounts += [f"--env={name}={value}" for name, value in own.items()]
-    mounts += [f"--env={name}" for name in _PASSED_ON if name in os.environ]
+    mounts += [f"--env={name}" for name in credentials.named(_PASSED_ON) | build_secrets(cell)]
     remote = os.environ.get(REMOTE_CACHE, "")
     if shared := re.match(r"file:(?://)?(/[^|]+)", remote):
         mounts.append(f"--volume={shared[1]}:{shared[1]}")
     before = _fixed(plan, "before-all")
     engine = f"{cell.host.engine}; disable_host_mount: true; create_args: {shlex.join(mounts)}"
     variables = {
-        REMOTE_CACHE: remote,
         "CIBW_CONTAINER_ENGINE": engine,
         "CIBW_BEFORE_ALL": " && ".join(
             [*([before] if isinstance(before, str) else before), _SET_UP]

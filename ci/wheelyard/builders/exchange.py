@@ -6,6 +6,8 @@ from wheelyard.builders.loading import Loaded
 from wheelyard.compiler.config import Event
 
 ORDER = "order.json"
+SERVING = "serving"
+"""This folder has the wheels that earlier cells built."""
 
 
 class Order(msgspec.Struct, kw_only=True):
@@ -17,6 +19,8 @@ class Order(msgspec.Struct, kw_only=True):
     """By the ABI tag of each one's Python."""
     source: str | None
     plain: bool
+    served: dict[str, tuple[str, str]] = {}
+    """For a cell that an earlier wheel serves, this has that wheel's cell and its file name."""
 
 
 class Result(msgspec.Struct, kw_only=True):

@@ -10,8 +10,10 @@ from pathlib import Path
 import msgspec
 
 from wheelyard import process
-from wheelyard.builders.exchange import ORDER, Order, Result
+from wheelyard.builders.exchange import ORDER, SERVING, Order, Result
 from wheelyard.builders.matrix import build_package
+from wheelyard.builders.outcome import Outcome
+from wheelyard.builders.sealing import Sealer
 from wheelyard.builders.source import Snapshot
 from wheelyard.plan.builders import IN_IMAGE
 from wheelyard.plan.matrix import load_plan
@@ -28,14 +30,23 @@ def main(exchange: Path, python: Path, out: Path) -> int:
     name = order.cells[process.read([python, "-c", _ABI_TAG], f"run {python}").strip()]
     prefix = python.parents[1].resolve()  # as its own flags spell it
     use_common_flags(prefix)
+    cells = {str(cell): cell for cell in plan.cells}
+    package = next(each for each in plan.packages if each.path == order.package)
+    earlier = []
+    if name in order.served:
+        server, file = order.served[name]
+        earlier.append(Outcome.started(plan, package, cells[server]))
+        earlier[0].wheel = Sealer(plan, cells[server]).audit(exchange / SERVING / file)
+        shutil.copy(exchange / SERVING / file, exchange)
     (outcome,) = build_package(
         plan,
         Snapshot(_CHECKOUT, plan.root, order.source),
-        next(each for each in plan.packages if each.path == order.package),
-        [cell for cell in plan.cells if str(cell) == name],
+        package,
+        [cells[name]],
         plain=order.plain,
         out=exchange,
         python=Entry(prefix, "the image's Python", 0),
+        earlier=earlier,
     )
     wheel = outcome.wheel.path.name if outcome.wheel else None
     error = str(outcome.error) if outcome.error else None

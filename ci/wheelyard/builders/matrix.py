@@ -79,16 +79,22 @@ def build_package(
     plain: bool,
     out: Path | None = None,
     python: Entry | None = None,
+    private: Path | None = None,
+    earlier: Sequence[Outcome] = (),
 ) -> list[Outcome]:
-    """Every cell is tried; one that fails has its error in its outcome."""
+    """Tries every cell; one that fails has its error in its outcome.
+
+    `private` gets a second copy of each wheel. The wheels of `earlier` may serve these cells.
+    """
     for cell in cells:  # a misspelt waiver should not cost a build
         Expectations.of_cell(cell, plan.settings.compatibility)
     cache, lock = Cache.from_environment(), Lock.load(plan.root)
     with cache.work_folder() as folder, Reporter() as reporter:
-        run = _Run(plan, cache, lock, plain, folder, snapshot, package, reporter, python)
+        run = _Run(plan, cache, lock, plain, folder, snapshot, package, reporter, python, private)
+        run.outcomes += earlier
         for _, group in itertools.groupby(cells, key=lambda cell: cell.group):
             run.build_group(list(group), out or plan.dist)
-        return run.outcomes
+        return run.delivered(out or plan.dist)[len(earlier) :]
 
 
 @dataclass
@@ -102,6 +108,7 @@ class _Run:
     package: Package
     reporter: Reporter
     python: Entry | None
+    private: Path | None
     outcomes: list[Outcome] = field(default_factory=list)
     sources: dict[object, Sources] = field(default_factory=dict)
     sources_lock: threading.Lock = field(default_factory=threading.Lock)
@@ -125,26 +132,29 @@ class _Run:
             pool.shutdown(cancel_futures=True)
 
     def _delegate(self, cells: Sequence[Cell], out: Path) -> None:
-        """cibuildwheel too passes over a Python that an abi3 wheel serves."""
-        wanted = [cell for cell in cells if not self._server(cell)]
-        made = (
-            build_with_cibuildwheel(
-                self.plan,
-                self.snapshot,
-                self.package,
-                wanted,
-                self.folder / cells[0].group,
-                self.reporter,
-                plain=self.plain,
-            )
-            if wanted
-            else {}
+        """A wheel of an earlier torch goes along, to be audited and loaded beside this one."""
+        servers = {cell: server for cell in cells if (server := self._server(cell))}
+        made = build_with_cibuildwheel(
+            self.plan,
+            self.snapshot,
+            self.package,
+            cells,
+            servers,
+            self.folder / cells[0].group,
+            self.reporter,
+            plain=self.plain,
         )
-        for cell in cells:
-            outcome = made.get(cell) or Outcome.started(self.plan, self.package, cell)
-            if not outcome.wheel and (server := self._server(cell)):
-                outcome.wheel, outcome.served_by, outcome.error = server.wheel, server.cell, None
-                outcome.loaded = Loaded([], {}, used_driver_stub=False)
+        checked: set[str] = set()
+        for cell, outcome in made.items():
+            server = self._server(cell)
+            name = server.wheel.path.name if server and server.wheel else None
+            if name in checked and not outcome.wheel and not outcome.loaded:
+                # cibuildwheel passes over a Python that an abi3 wheel of the same torch serves.
+                outcome.error, outcome.loaded = None, Loaded([], {}, used_driver_stub=False)
+            is_same = not outcome.wheel or outcome.wheel.path.name == name
+            if server and is_same and not outcome.error:
+                outcome.wheel, outcome.served_by = server.wheel, server.served_by or server.cell
+            checked |= {outcome.wheel.path.name} if outcome.wheel else set()
             self.reporter.done(outcome)
             self._settle(outcome, out)
 
@@ -153,7 +163,7 @@ class _Run:
             if (
                 earlier.wheel
                 and cell.is_served_by(earlier.wheel.path.name)
-                and (not cell.torch or str(cell.torch) in earlier.wheel.torch)
+                and (not cell.torch or cell.torch.is_within(earlier.wheel.torch))
                 and set(cell.archs) <= set(earlier.cell.archs)
             ):
                 return earlier
@@ -247,12 +257,12 @@ class _Run:
             self.reporter.line(job.cell, describe(event))
 
     def _settle(self, outcome: Outcome, out: Path) -> None:
-        """Move a checked wheel to `out`, unless an earlier cell has given that name its bytes."""
+        """Copy a checked wheel to `out`, unless an earlier cell has given that name its bytes."""
         if outcome.wheel and not outcome.served_by:
             path = out / outcome.wheel.path.name
-            if not any(each.wheel and each.wheel.path == path for each in self.outcomes):
-                copy_whole(outcome.wheel.path, path)
-                outcome.wheel = replace(outcome.wheel, path=path)
+            if not any(each.wheel and each.wheel.path.name == path.name for each in self.outcomes):
+                for folder in filter(None, (self.private, out)):
+                    copy_whole(outcome.wheel.path, folder / path.name)
             elif self._server(outcome.cell):
                 outcome = self._attempt(outcome.cell)
             else:
@@ -263,6 +273,15 @@ class _Run:
                 )
                 self.reporter.done(outcome)
         self.outcomes.append(outcome)
+
+    def delivered(self, out: Path) -> list[Outcome]:
+        """Until now they named this run's own files, which no other build can replace."""
+        return [
+            replace(each, wheel=replace(each.wheel, path=out / each.wheel.path.name))
+            if each.wheel
+            else each
+            for each in self.outcomes
+        ]
 
 
 def _passes(job: Job, package: Package) -> list[Job]:

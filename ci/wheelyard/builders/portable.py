@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from wheelyard import process
+from wheelyard import credentials, process
+from wheelyard.audit.sdist import audit_sdist
 from wheelyard.builders.backend import build_requirements, make_sdist, ready_backend, sources_of
 from wheelyard.builders.diagnosis import explain
 from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.builders.workspace import UNCOMPRESSED, Job
 from wheelyard.errors import CheckError, ToolchainError
+from wheelyard.files import copy_whole
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.builders import LOCAL, local_refusal, obstacle
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.environment import without_tokens
 from wheelyard.plan.matrix import LOGS, Plan
 from wheelyard.plan.packages import Package
 from wheelyard.plan.version_files import version_variables
@@ -31,8 +32,10 @@ def build_all_portable(plan: Plan) -> None:
                 print(build_portable(plan, snapshot, package).path)
 
 
-def build_portable(plan: Plan, snapshot: Snapshot, package: Package) -> Artifact:
-    """Puts its wheel in `dist/`, and its sdist if it is pure. Returns the wheel."""
+def build_portable(
+    plan: Plan, snapshot: Snapshot, package: Package, private: Path | None = None
+) -> Artifact:
+    """Puts its wheel in `dist/` and `private`, and its sdist if it is pure. Returns the wheel."""
     print(f"Building {package}.", flush=True)
     with Cache.from_environment().work_folder() as folder:
         build = _build_pure if package.kind == "pure" else _build_with_toolchain
@@ -45,20 +48,30 @@ def build_portable(plan: Plan, snapshot: Snapshot, package: Package) -> Artifact
                 'Set its kind = "cells".',
             )
         for sdist in sdists:
-            copy_stamped(sdist, plan.dist, snapshot.source)
-        return copy_stamped(wheel, plan.dist, snapshot.source)
+            _deliver(plan, snapshot, sdist, private)
+        return _deliver(plan, snapshot, wheel, private)
+
+
+def _deliver(plan: Plan, snapshot: Snapshot, built: Path, private: Path | None) -> Artifact:
+    """Returns the copy in `private`, if there is one, since another build may replace the other."""
+    file = copy_stamped(built, private or built.parent / "stamped", snapshot.source)
+    if not file.is_wheel:
+        audit_sdist(file)
+    copy_whole(file.path, plan.dist / file.name)
+    return file if private else replace(file, path=plan.dist / file.name)
 
 
 def _build_pure(plan: Plan, snapshot: Snapshot, package: Package, folder: Path) -> None:
     from uv import find_uv_bin
 
     project = snapshot.copy_to(folder / "src", package.path)
-    env = without_tokens(environ_outside_git()) | version_variables(plan)
+    env = environ_outside_git() | version_variables(plan)
     env["PATH"] = os.pathsep.join([str(Path(find_uv_bin()).parent), *os.get_exec_path(env)])
     env["UV_CACHE_DIR"] = str(Cache.from_environment().downloads / "uv")
     command = [sys.executable, "-P", "-m", "build", "--installer=uv", f"--outdir={folder}/out"]
     command += [] if package.settings.sdist else ["--wheel"]
-    finished = process.attempt([*command, project], cwd=folder, env=env)
+    secrets = credentials.for_installers() | credentials.named(plan.settings.pass_env)
+    finished = process.attempt([*command, project], cwd=folder, env=env, secrets=secrets)
     if finished.status:
         raise explain(finished.output, plan.root / package.path, project)
 
@@ -80,13 +93,15 @@ def _build_with_toolchain(plan: Plan, snapshot: Snapshot, package: Package, fold
             backend.build(folder / "out")
 
 
-def build_sdist(plan: Plan, snapshot: Snapshot, package: Package, cell: Cell) -> Artifact:
+def build_sdist(
+    plan: Plan, snapshot: Snapshot, package: Package, cell: Cell, private: Path | None = None
+) -> Artifact:
     """With that cell's torch, which a setup.py may import."""
     print(f"Building the sdist of {package}.", flush=True)
     job = _local_job(plan, cell, None)
     with job.cache.work_folder() as folder:
         sdist = make_sdist(job, snapshot, package.path, folder / "out")
-        return copy_stamped(sdist, plan.dist, snapshot.source)
+        return _deliver(plan, snapshot, sdist, private)
 
 
 def _local_job(plan: Plan, cell: Cell, log: TextIO | None) -> Job:

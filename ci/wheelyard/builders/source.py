@@ -7,22 +7,31 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from packaging.version import Version
 
 from wheelyard.audit.facts.reading import read_host_facts
+from wheelyard.builders.clones import (
+    check_out,
+    delete_tags,
+    empty_clone,
+    hidden_edits,
+    in_batches,
+    links_out_of,
+    submodules_of,
+)
+from wheelyard.builders.lfs import fill_pointers
 from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.git import Git
+from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
-from wheelyard.plan.nightlies import TAG_PREFIX
 from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.plan.version_files import version_edits
 from wheelyard.toolchain.cache import CACHE_TAG, Cache
 
 _OUTPUT_FOLDERS = {"build", "dist", DEFAULT_FOLDER, ".nox", ".tox", ".eggs"}
 _OF_AN_INDEX = re.compile(r"(^|/)(index\.html|wheelyard-index\.json)$")
-_GITLINK = "160000"
 
 
 @dataclass(frozen=True)
@@ -41,22 +50,52 @@ class Snapshot:
 
 
 @contextmanager
-def take_snapshot(plan: Plan, cache: Cache, outputs: Sequence[Path] = ()) -> Iterator[Snapshot]:
-    outputs = [*plan.outputs, *outputs]
+def take_snapshot(
+    plan: Plan, cache: Cache, commit: str | None = None, tag: str | None = None
+) -> Iterator[Snapshot]:
+    """Copies `commit`, whose release has `tag`, or without one, the working tree."""
     with cache.in_use(), cache.work_folder() as folder:
-        before = committed_tree(plan.root, outputs)
-        project = stage(plan.root, folder / "checkout", plan.settings.submodules, outputs)
-        is_steady = before == committed_tree(plan.root, outputs)
-        for package in plan.packages:
-            settings = plan.root / package.path / "pyproject.toml"
-            if settings.is_file() and settings.read_bytes().startswith(codecs.BOM_UTF8):
-                raise SettingsError(
-                    f"{settings} starts with a byte-order mark, which pip and setuptools refuse.",
-                    "Save it as UTF-8 without one.",
+        checkout, top = folder / "checkout", repository_of(plan.root)
+        if top and (chosen := commit or _unchanged_commit(top, plan)):
+            snapshot = _of_commit(plan, top, chosen, checkout)
+            if commit and not snapshot.source:
+                raise CheckError(
+                    f"These links lead out of the commit, to files of this machine: "
+                    f"{listed(links_out_of(checkout))}.",
+                    "Make them relative links within the repository, or have git ignore them.",
                 )
+        else:
+            project = stage(plan.root, checkout, plan.settings.submodules, plan.outputs)
+            snapshot = Snapshot(checkout, project, None)
+        _refuse_byte_order_marks(plan)
         if plan.nightly:
-            _stamp(replace(plan, root=project), plan.nightly)
-        yield Snapshot(folder / "checkout", project, before if is_steady else None)
+            _stamp(replace(plan, root=snapshot.project), plan.nightly)
+        elif tag and Git(checkout).resolve(f"refs/tags/{tag}"):
+            # `git describe` could choose a release candidate's tag on the same commit.
+            delete_tags(Git(checkout), "--points-at", "HEAD", "v*", but=tag)
+        yield snapshot
+
+
+def _unchanged_commit(top: Path, plan: Plan) -> str | None:
+    commit = Git(top).resolve("HEAD")
+    return None if changes(plan.root, plan.outputs) or any(hidden_edits(top)) else commit
+
+
+def _of_commit(plan: Plan, top: Path, commit: str, checkout: Path) -> Snapshot:
+    _check_submodules(plan.root, plan.settings.submodules)
+    check_out(top, commit, checkout)
+    tree = None if any(links_out_of(checkout)) else Git(checkout)("rev-parse", "HEAD^{tree}")
+    return Snapshot(checkout, checkout / plan.root.relative_to(top), tree)
+
+
+def _refuse_byte_order_marks(plan: Plan) -> None:
+    for package in plan.packages:
+        settings = plan.root / package.path / "pyproject.toml"
+        if settings.is_file() and settings.read_bytes().startswith(codecs.BOM_UTF8):
+            raise SettingsError(
+                f"{settings} starts with a byte-order mark, which pip and setuptools refuse.",
+                "Save it as UTF-8 without one.",
+            )
 
 
 def _stamp(copy: Plan, version: Version) -> None:
@@ -71,14 +110,8 @@ def _stamp(copy: Plan, version: Version) -> None:
         real.write_bytes(content)
         Git(real.parent)("update-index", "--assume-unchanged", "--", real.name)
     git = Git(copy.root, (("user.name", "wheelyard"), ("user.email", "wheelyard@example.invalid")))
-    for other in git("tag", "--list", "--no-column", "--points-at", "HEAD").split():
-        git("tag", "--delete", other)
+    delete_tags(git, "--points-at", "HEAD")
     git("tag", "--annotate", "--no-sign", "--message=nightly", f"v{version}")
-
-
-def committed_tree(project: Path, outputs: Sequence[Path]) -> str | None:
-    top = repository_of(project)
-    return Git(top).resolve("HEAD^{tree}") if top and not changes(project, outputs) else None
 
 
 def changes(project: Path, outputs: Sequence[Path]) -> list[str]:
@@ -95,7 +128,7 @@ def _changes(top: Path, project: Path, outputs: Sequence[Path]) -> Iterator[str]
         if not (any(map((top / name).is_relative_to, outputs)) and _OF_AN_INDEX.search(name)):
             yield name
     yield from _new_files(top, project, outputs)
-    for name in _submodules(top):
+    for name in submodules_of(top):
         if (top / name / ".git").exists():
             yield from (f"{name}/{each}" for each in _changes(top / name, top / name, ()))
 
@@ -103,11 +136,14 @@ def _changes(top: Path, project: Path, outputs: Sequence[Path]) -> Iterator[str]
 def stage(
     project: Path, destination: Path, submodules: Sequence[str] | None, outputs: Sequence[Path] = ()
 ) -> Path:
-    """Copy what a commit of everything would hold. Returns the project's place in the copy."""
+    """Copies the working tree without its leftovers. Returns the project's place in the copy."""
     top = repository_of(project)
     if top is None:
-        for path in _loose_files(project, outputs):
-            _copy(path, destination / path.relative_to(project))
+        paths = (path for path in _loose_files(project, outputs) if not _is_old_extension(path))
+        names = [path.relative_to(project).as_posix() for path in paths]
+        for name in names:
+            _copy(project / name, destination / name)
+        fill_pointers(None, destination, names)
         return destination
     _check_submodules(project, submodules)
     _stage_repository(top, destination, project, outputs)
@@ -129,14 +165,9 @@ def repository_of(project: Path) -> Path | None:
     return None
 
 
-def _submodules(folder: Path) -> list[str]:
-    entries = (line.partition("\t") for line in Git(folder).files("--stage"))
-    return [path for details, _, path in entries if details.startswith(_GITLINK)]
-
-
 def _check_submodules(project: Path, needed: Sequence[str] | None) -> None:
-    known = _submodules(project)
-    for name in known if needed is None else (Path(each).as_posix() for each in needed):
+    known = submodules_of(project)
+    for name in known if needed is None else (PureWindowsPath(each).as_posix() for each in needed):
         if name not in known:
             raise SettingsError(f"{name!r} is not a git submodule.", nearest(name, known))
         if not (project / name / ".git").exists():
@@ -150,14 +181,10 @@ def _check_submodules(project: Path, needed: Sequence[str] | None) -> None:
 
 
 def _stage_repository(top: Path, destination: Path, project: Path, outputs: Sequence[Path]) -> None:
-    # With history, for builds that take their version from git. The objects are borrowed.
-    Git(top)("clone", "--quiet", "--shared", "--no-checkout", "--template=", top, destination)
-    if Git(top)("rev-list", "--all", "--max-count=1"):
-        Git(destination)("reset", "--quiet")
-    # `git describe` would take a release's version from a nightly's tag.
-    if nightlies := Git(destination)("tag", "--list", "--no-column", f"{TAG_PREFIX}*").split():
-        Git(destination)("tag", "--delete", *nightlies)
-    for name in {*Git(top).files(), *_new_files(top, project, outputs)}:
+    git, tracked = empty_clone(top, destination), Git(top).files()
+    if Git(top).resolve("HEAD"):
+        git("reset", "--quiet")
+    for name in {*tracked, *_new_files(top, project, outputs)}:
         path = top / name
         if (path / ".git").exists() and not path.is_symlink():
             _stage_repository(path, destination / name, path, ())
@@ -165,11 +192,12 @@ def _stage_repository(top: Path, destination: Path, project: Path, outputs: Sequ
             _copy(path, destination / name)
         elif path.is_dir():  # a submodule that is not checked out
             (destination / name).mkdir(parents=True, exist_ok=True)
-    # So that backends which ask git for the list of files see the new ones too.
-    if added := [name for name in Git(destination).files("--others") if name[-1] != "/"]:
-        names = destination / ".git/new-files"
-        names.write_bytes(b"\0".join(map(os.fsencode, added)))
-        Git(destination)("add", "-fN", "--pathspec-file-nul", f"--pathspec-from-file={names}")
+    # Some backends pack what git lists, so it must list here just what it lists in the checkout.
+    committed, present = set(git.files()), {*git.files("--others")}
+    in_batches(git, ("update-index", "--force-remove"), sorted(committed - {*tracked}))
+    in_batches(git, ("add", "--force", "--intent-to-add"), sorted(present.intersection(tracked)))
+    filled = committed.intersection(fill_pointers(top, destination, tracked))
+    in_batches(git, ("update-index", "--assume-unchanged"), sorted(filled))
 
 
 def _new_files(top: Path, project: Path, outputs: Sequence[Path]) -> list[str]:
@@ -178,7 +206,7 @@ def _new_files(top: Path, project: Path, outputs: Sequence[Path]) -> list[str]:
     return [
         name
         for name in new
-        if name[-3:] != ".so" and not _is_leftover(project, top / name, outputs)
+        if not name.endswith((".so", ".pyd")) and not _is_leftover(project, top / name, outputs)
     ]
 
 
@@ -204,16 +232,16 @@ def _is_leftover(project: Path, path: Path, outputs: Sequence[Path]) -> bool:
 
 
 def _copy(path: Path, destination: Path) -> None:
-    if path.suffix == ".pyd" or (path.suffix == ".so" and _is_old_extension(path)):
-        return
     destination.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(path, destination, follow_symlinks=False)
 
 
 def _is_old_extension(path: Path) -> bool:
+    """Without git, only a file's name and content tell it from a vendored library."""
+    if path.suffix != ".so":
+        return path.suffix == ".pyd"
     if any(tag in path.name for tag in (".cpython-", ".abi3.")):
         return True
     with suppress(CheckError, OSError):
-        if binary := read_host_facts(path):
-            return binary.is_extension
-    return True  # not a library that anything could load
+        return bool((binary := read_host_facts(path)) and binary.is_extension)
+    return False

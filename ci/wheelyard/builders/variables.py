@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from wheelyard import credentials
 from wheelyard.compiler.keys import NVCC_VARIABLES
 from wheelyard.compiler.store import REMOTE_CACHE
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.builders import IN_IMAGE
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.environment import expand_env, without_tokens
+from wheelyard.plan.environment import expand_env
 from wheelyard.plan.versions import dotted
 from wheelyard.toolchain.compilers import Compilers
 from wheelyard.toolchain.environment import Environment, InstalledTorch
@@ -42,6 +43,11 @@ def placeholders(cell: Cell, jobs: int, torch: InstalledTorch | None) -> dict[st
     }
 
 
+def build_secrets(cell: Cell) -> dict[str, str]:
+    """Returns the object cache's address, for the launcher, and what the settings pass on."""
+    return credentials.named([REMOTE_CACHE, *cell.options.pass_env])
+
+
 def build_variables(
     cell: Cell,
     work: Path,
@@ -62,7 +68,7 @@ def build_variables(
         | ({"version": version} if version else {})
     )
     is_image = cell.builder == IN_IMAGE  # whose variables are its own, and [tool.cibuildwheel]'s
-    inherited = without_tokens(environ_outside_git())
+    inherited = credentials.withheld_from(environ_outside_git())
     env = {
         name: value
         for name, value in inherited.items()
@@ -75,7 +81,7 @@ def build_variables(
         environment.path / "bin",
         compilers.prefix / "bin",
     ]
-    env[REMOTE_CACHE] = os.environ.get(REMOTE_CACHE, "")  # for the launcher
+    env |= build_secrets(cell)
     env.setdefault("SOURCE_DATE_EPOCH", _EARLIEST_ZIP_TIME)
     env |= {
         "PATH": os.pathsep.join(map(str, [*path, *_inherited_path(env, work)])),

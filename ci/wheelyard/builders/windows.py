@@ -73,20 +73,33 @@ def variables(plan: Plan, cell: Cell, project: Path, folder: Path) -> dict[str, 
 
 
 def collect(plan: Plan, outcome: Outcome, folder: Path, source: str | None) -> None:
+    """Labels and audits the wheel for the cell's very Python, or else a wider one."""
     cell = outcome.cell
-    for raw in (folder / "made").glob(f"*-{cell.python.interpreter_tag}-*.whl"):
-        if not cell.is_served_by(_with_label(raw.name), unlabelled=True):
-            continue
-        torch = None
-        if cell.torch:
-            name = WheelName.parse(_with_label(raw.name, f"+{cell.target}"))
-            torch = torch_for(name, str(cell.torch), cell.torch_index, plan.settings.compatibility)
-        with tempfile.TemporaryDirectory(dir=folder) as tree:
-            unpack(raw, Path(tree))
-            outcome.wheel = Sealer(plan, cell, torch).seal(
-                Path(tree), raw.name, read_folder(Path(tree)), folder, source
-            )
-        outcome.loaded = Loaded([], {}, used_driver_stub=False)
+    made = sorted((folder / "made").glob("*.whl"))
+    fitting = [each for each in made if cell.is_served_by(_with_label(each.name), unlabelled=True)]
+    if not fitting:
+        return
+    raw = min(fitting, key=lambda each: f"-{cell.python.interpreter_tag}-" not in each.name)
+    with tempfile.TemporaryDirectory(dir=folder) as tree:
+        unpack(raw, Path(tree))
+        outcome.wheel = _sealer(plan, cell, raw).seal(
+            Path(tree), raw.name, read_folder(Path(tree)), folder, source
+        )
+    outcome.loaded = Loaded([], {}, used_driver_stub=False)
+
+
+def audit_served(plan: Plan, outcome: Outcome, wheel: Path) -> None:
+    """Holds the wheel of an earlier torch to this cell's."""
+    outcome.wheel = _sealer(plan, outcome.cell, wheel).audit(wheel)
+    outcome.loaded = Loaded([], {}, used_driver_stub=False)
+
+
+def _sealer(plan: Plan, cell: Cell, wheel: Path) -> Sealer:
+    if not cell.torch:
+        return Sealer(plan, cell)
+    name = WheelName.parse(_with_label(wheel.name, f"+{cell.target}"))
+    tables = plan.settings.compatibility
+    return Sealer(plan, cell, torch_for(name, str(cell.torch), cell.torch_index, tables))
 
 
 def _with_label(name: str, label: str = "") -> str:

@@ -6,13 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from html import escape
 
+from msgspec.structs import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelyard.index.manifest import EVERY_TARGET, Record
+from wheelyard.plan.versions import Torch, numbers
 
 GENERATOR = '<meta name="generator" content="wheelyard">'
 END = "</html>\n"
-_ABSOLUTE = re.compile(r"[a-z]+:|/")
+_ONLY_CHANNEL = "cpu"
+_ABSOLUTE = re.compile(r"[a-z][a-z\d+.-]*:|/", re.IGNORECASE)
 
 
 def is_relative(url: str) -> bool:
@@ -25,7 +28,7 @@ def allows_torch(conditions: str | None, minor: str) -> bool:
         allowed = SpecifierSet(conditions or "")
     except InvalidSpecifier:
         return False
-    return any(f"{minor}.{patch}" in allowed for patch in range(10))
+    return Torch(numbers(minor)).is_within(allowed)
 
 
 def channels(records: Iterable[Record]) -> dict[str, list[Record]]:
@@ -36,7 +39,7 @@ def channels(records: Iterable[Record]) -> dict[str, list[Record]]:
             by_target[target].append(record)
     everywhere = by_target.pop(EVERY_TARGET, [])
     result = {}
-    for target, own in sorted(by_target.items()) or [("cpu", [])] * bool(everywhere):
+    for target, own in sorted(by_target.items()) or [(_ONLY_CHANNEL, [])] * bool(everywhere):
         result[target] = listed = own + [each for each in everywhere if target not in each.targets]
         for minor in sorted({each.torch_minor for each in own if each.torch_minor}):
             result[f"{target}/torch{minor}"] = [
@@ -48,6 +51,19 @@ def channels(records: Iterable[Record]) -> dict[str, list[Record]]:
     return result
 
 
+def keeping_channels(old: list[Record], new: list[Record]) -> list[Record]:
+    """Returns `new`, with the channel that wheels for every target had while they were alone."""
+    before, after = ({name for each in both for name in each.targets} for both in (old, new))
+    if before != {EVERY_TARGET} or after <= before or _ONLY_CHANNEL in after:
+        return new
+    return [
+        replace(each, targets=(*each.targets, _ONLY_CHANNEL))
+        if EVERY_TARGET in each.targets
+        else each
+        for each in new
+    ]
+
+
 def channel_pages(records: Iterable[Record]) -> Iterator[tuple[str, str]]:
     """Paths and their text. A page comes before the one that links to it."""
     for channel, listed in channels(records).items():
@@ -56,7 +72,7 @@ def channel_pages(records: Iterable[Record]) -> Iterator[tuple[str, str]]:
             projects[record.project].append(record)
         to_root = "../" * (channel.count("/") + 2)
         for project, files in projects.items():
-            links = (_link(each, to_root) for each in files)
+            links: Iterable[str] = dict.fromkeys(_link(each, to_root) for each in files)
             yield f"{channel}/{project}/index.html", _page(f"Links for {project}", links)
         links = (f'<a href="{escape(each)}/">{escape(each)}</a>' for each in projects)
         yield f"{channel}/index.html", _page(channel, links)

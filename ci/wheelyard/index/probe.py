@@ -1,6 +1,7 @@
 """Asks whether a file is at the address that an index is about to give for it."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import httpx
 
 from wheelyard import web
 from wheelyard.errors import CheckError
+from wheelyard.files import sha256_of
 from wheelyard.index.pages import is_relative
 
 _PATIENCE = 15
@@ -38,11 +40,20 @@ class Probe:
                 "--no-verify. The index is unchanged.",
             )
 
-    def serves(self, url: str, size: int) -> bool:
-        with suppress(CheckError):
-            self.require(url, size)
-            return not self.unreachable
-        return False
+    def hashes(self, urls: Iterable[str]) -> dict[str, str | None]:
+        """Returns the hash at each address that answers, or None if it has no file."""
+        found: dict[str, str | None] = {}
+        for url in urls:
+            if path := self._local(url):
+                found[url] = sha256_of(path) if path.is_file() else None
+                continue
+            with (
+                suppress(httpx.RequestError, httpx.InvalidURL),
+                web.client().stream("GET", url, timeout=_PATIENCE) as response,
+            ):
+                if response.is_success or response.status_code in (404, 410):
+                    found[url] = web.sha256_of_body(response) if response.is_success else None
+        return found
 
     def has(self, url: str, content: bytes) -> bool:
         if path := self._local(url):
@@ -52,7 +63,8 @@ class Probe:
 
     def _local(self, url: str) -> Path | None:
         if is_relative(url) or url.startswith("file:"):
-            return Path(os.path.normpath(self.root / url2pathname(url.removeprefix("file://"))))
+            path = url2pathname(url.removeprefix("file://").partition("?")[0])
+            return Path(os.path.normpath(self.root / path))
         return None
 
     def _ask(self, method: str, url: str) -> httpx.Response | None:

@@ -1,29 +1,28 @@
 """Where an index lives: a folder, or a branch of a git repository."""
 
+import itertools
 import random
-import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from wheelyard.errors import PublishError
-from wheelyard.files import write_whole
+from wheelyard.files import remove_drafts, typed_path, write_whole
 from wheelyard.git import Git
 from wheelyard.index.adoption import is_foreign, lists_files, with_adopted
+from wheelyard.index.hosting import locked, require_writable
 from wheelyard.index.landing import landing_page
 from wheelyard.index.manifest import MANIFEST, Record, encode_manifest, read_manifest
-from wheelyard.index.pages import channel_pages
+from wheelyard.index.pages import channel_pages, channels, keeping_channels
+from wheelyard.index.probe import Probe
 from wheelyard.plan.model import Compatibility
 from wheelyard.process import ProcessError
 
 Change = Callable[[list[Record]], list[Record]]
 
-_LOCK = ".wheelyard.lock"
 _LANDING_BESIDE = "wheelyard.html"
 _PUSHES = 8
 
@@ -31,6 +30,16 @@ _PUSHES = 8
 def _foreign_page(path: Path) -> str:
     page = path.read_text("latin-1") if path.exists() else ""
     return page if is_foreign(page) else ""
+
+
+def _keep(page: Path) -> Path:
+    """Copies a page that is about to be replaced, but never over an earlier copy."""
+    suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (page.with_name(f"index.before-wheelyard{each}.html") for each in suffixes)
+    content = page.read_bytes()
+    kept = next(each for each in names if not each.exists() or each.read_bytes() == content)
+    write_whole(kept, content)
+    return kept
 
 
 def _emptied_pages(root: Path, wanted: Set[Path]) -> Iterator[Path]:
@@ -53,11 +62,12 @@ class Site:
     def outdated(self, root: Path, change: Change) -> tuple[dict[Path, bytes | None], list[str]]:
         """In a safe order: the pages can be made again from the manifest. None removes one."""
         records, notes = with_adopted(root, read_manifest(root))
-        records = change(records)
+        records = keeping_channels(records, change(records))
         files = {MANIFEST: encode_manifest(records)}
+        of_channels = {f"{channel}/index.html" for channel in channels(records)}
         for name, page in channel_pages(records):
             # A page of files under a channel's own name is for --find-links, and not ours to drop.
-            if name.count("/") > 1 or not lists_files(_foreign_page(root / name)):
+            if name not in of_channels or not lists_files(_foreign_page(root / name)):
                 files[name] = page.encode()
         landing = _LANDING_BESIDE if _foreign_page(root / "index.html") else "index.html"
         files[landing] = landing_page(records, self.url, self.tables).encode()
@@ -78,8 +88,8 @@ class Site:
                 path.unlink()
                 continue
             if path.suffix == ".html" and _foreign_page(path):
-                kept = shutil.copyfile(path, path.with_name("index.before-wheelyard.html"))
-                notes.append(f"The old page is kept as {kept.relative_to(root)}.")
+                notes.append(f"The old page is kept as {_keep(path).relative_to(root)}.")
+            remove_drafts(path.parent)
             write_whole(path, content)
         return notes
 
@@ -95,13 +105,22 @@ class FolderIndex:
     def records(self) -> list[Record]:
         return with_adopted(self.root, read_manifest(self.root))[0]
 
+    def served_as(self, names: Collection[str]) -> dict[str, str | None]:
+        """Returns what `with_records` must know of the links to these names that have no hash."""
+        urls = {each.url for each in self.records() if each.name in names and not each.sha256}
+        return Probe(self.root).hashes(urls)
+
+    def check_access(self) -> None:
+        require_writable(self.root)
+
     def is_current(self, change: Change) -> bool:
         """Whether `update` would find nothing to do."""
-        return not self.site.outdated(self.root, change)[0]
+        with locked(self.root):
+            return not self.site.outdated(self.root, change)[0]
 
     def update(self, change: Change, reason: str) -> list[str]:
         """Returns what the user should know."""
-        with FileLock(self.root / _LOCK):
+        with locked(self.root):
             return self.site.write(self.root, change)
 
 
@@ -120,6 +139,10 @@ class GitIndex:
     def records(self) -> list[Record]:
         with self._checkout() as (_, root):
             return FolderIndex(root, self.site).records()
+
+    def served_as(self, names: Collection[str]) -> dict[str, str | None]:
+        with self._checkout() as (_, root):
+            return FolderIndex(root, self.site).served_as(names)
 
     def is_current(self, change: Change) -> bool:
         with self._checkout() as (_, root):
@@ -166,15 +189,18 @@ class GitIndex:
         """With the project's identity and credentials, which CI keeps in its git settings."""
         own = Git(self.project)
         url = own.ask("remote", "get-url", "--push", "--", self.remote) or self.remote
-        url = str((self.project / url).resolve()) if (self.project / url).exists() else url
-        query = ("--includes", "--null", "--get-regexp")
+        url = str(path) if (path := typed_path(url, self.project)).exists() else url
         # The user's own apply anyway, except those that depend on the folder. Lists would double.
-        settings = own.ask("config", *query, r"^user\.|^core\.sshcommand$") or ""
-        settings += own.ask("config", "--local", *query, r"^(credential|http|url)\.") or ""
-        pairs = [entry.partition("\n")[::2] for entry in settings.split("\0")[:-1]]
+        identity = own.settings_like(r"^(user|gpg)\.|^core\.sshcommand$")
+        access = own.settings_like(r"^(credential|http|url)\.", "--local")
+        if self.remote not in (own.ask("remote") or "").split("\n"):
+            # A header that names no host is meant for the project's own remotes.
+            access = tuple(each for each in access if each[0] != "http.extraheader")
         with tempfile.TemporaryDirectory() as folder:
             git = Git(
-                Path(folder), (*pairs, ("remote.origin.url", url), ("core.autocrlf", "false"))
+                Path(folder),
+                (*identity, ("core.autocrlf", "false")),
+                (*access, ("remote.origin.url", url)),
             )
             git("init", "--quiet", "--template=")
             if self._head(git):

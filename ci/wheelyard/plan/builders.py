@@ -3,7 +3,7 @@
 from wheelyard.errors import SettingsError
 from wheelyard.plan.compatibility import cuda_row
 from wheelyard.plan.model import Compatibility
-from wheelyard.plan.platforms import QEMU, Host, Platform
+from wheelyard.plan.platforms import LINUX, QEMU, Host, Platform
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python, dotted
 
@@ -52,8 +52,12 @@ def obstacle(
     return None
 
 
+def exists_on(target: Target, platform: Platform) -> bool:
+    return target.kind not in ("rocm", "musa") or platform == LINUX
+
+
 def check_platform(target: Target, platform: Platform) -> None:
-    if target.kind in ("rocm", "musa") and (platform.is_windows or platform.machine != "x86_64"):
+    if not exists_on(target, platform):
         raise SettingsError(
             f"torch has no {target} build for {platform}.", "Give that target its own platforms."
         )

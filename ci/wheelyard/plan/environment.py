@@ -1,8 +1,9 @@
-"""The `env` setting: reserved names and placeholders."""
+"""The settings `env` and `pass-env`: reserved names and placeholders."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from wheelyard.credentials import is_for_publishing
 from wheelyard.errors import SettingsError, nearest
 
 PLACEHOLDERS = (
@@ -32,15 +33,15 @@ _RESERVED = {
     "PYTORCH_ROCM_ARCH": "archs",
     "ROCM_HOME": "toolkit",
 }
-_TOKEN = re.compile(
-    r"(TWINE|WHEELYARD_TOKEN|ACTIONS_ID_TOKEN)_\w*|(GITHUB|GH)_TOKEN|WHEELYARD_REMOTE_CACHE"
-)
 _PLACEHOLDER = re.compile(r"\{(\{\w+\})\}|\{(\w+)\}")
 
 
-def without_tokens(environ: Mapping[str, str]) -> dict[str, str]:
-    """For a project's build and tests, which run other people's code too."""
-    return {name: value for name, value in environ.items() if not _TOKEN.fullmatch(name)}
+def check_passed(names: Iterable[str]) -> None:
+    for name in filter(is_for_publishing, names):
+        raise SettingsError(
+            f"pass-env names {name}, which only an upload gets.",
+            "Give builds and tests a token of their own, under another name.",
+        )
 
 
 def check_env(env: Mapping[str, str]) -> None:

@@ -12,7 +12,7 @@ from wheelyard.plan.archs import CudaArch, GpuArch, in_order, parse_arch
 from wheelyard.plan.cells import PYPI, PYTORCH, Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.cpu import chosen_levels
-from wheelyard.plan.environment import check_env
+from wheelyard.plan.environment import check_env, check_passed
 from wheelyard.plan.model import Compatibility, Options, Settings, TargetSettings
 from wheelyard.plan.platforms import LINUX, Host, Platform
 from wheelyard.plan.settings import words
@@ -103,6 +103,7 @@ def _options(*layers: Options) -> Options:
                     merged[name] = value
     options = Options(**merged)
     check_env(options.env)
+    check_passed(options.pass_env)
     for name in (*options.runners, *options.test_runners):
         Platform.parse(name)
     for requirement in (*options.build_requires, *options.test_requires):

@@ -1,13 +1,15 @@
 """Turns settings into the list of cells."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
 from wheelyard.errors import SettingsError, nearest
+from wheelyard.files import typed_path
 from wheelyard.plan import compatibility
+from wheelyard.plan.builders import check_platform, exists_on
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.expansion import pythons_of, target_cells
@@ -74,10 +76,15 @@ class Plan:
     @property
     def outputs(self) -> list[Path]:
         """Folders that a release writes to, which are no part of the source."""
-        index = self.settings.index
-        folders = [place.folder for place in self.places if place.kind == "folder"]
-        folders += [] if index.git else [index.path or DEFAULT_FOLDER]
-        return [self.root / each for each in folders]
+        folders = [place.folder_in(self.root) for place in self.places if place.kind == "folder"]
+        return folders if self.settings.index.git else [*folders, self.index_folder]
+
+    @property
+    def index_folder(self) -> Path:
+        """This holds the index, unless the settings put that in git."""
+        beside = (place.folder_in(self.root) for place in self.places if place.kind == "folder")
+        path = self.settings.index.path
+        return typed_path(path, self.root) if path else next(beside, self.root / DEFAULT_FOLDER)
 
     @property
     def sessions(self) -> list[str]:
@@ -125,11 +132,14 @@ def make_plan(
             f"default-target {settings.default_target!r} is not one of the targets.",
             nearest(settings.default_target, map(str, targets)),
         )
+    chosen = Platform.parse(platform) if platform else None
     cells = [
         cell
         for target, table in targets.items()
-        for each in _platforms(
-            [platform] if platform else table.platforms or settings.platforms, target, host
+        for each in (
+            [chosen]
+            if chosen and exists_on(target, chosen)
+            else _platforms(table.platforms or settings.platforms, target, host)
         )
         for cell in target_cells(settings, target, table, each, host, builder)
     ]
@@ -149,7 +159,15 @@ def make_plan(
     for python in pythons_of(settings.python):
         if inheriting and all(cell.python != python for cell in cells):
             plan.select(f"{python}-{inheriting[-1]}")  # raises, saying what would work
-    return plan
+    return _only_on(plan, chosen) if chosen else plan
+
+
+def _only_on(plan: Plan, platform: Platform) -> Plan:
+    """Leaves out the targets that torch has no build of for this platform."""
+    if not (cells := tuple(cell for cell in plan.cells if cell.platform == platform)):
+        check_platform(plan.cells[0].target, platform)
+    merges = tuple(each for each in plan.merges if each.issubset(cells))
+    return replace(plan, cells=cells, merges=merges)
 
 
 def _platforms(names: list[str], target: Target, host: Host) -> list[Platform]:

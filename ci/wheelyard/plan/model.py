@@ -82,6 +82,9 @@ class Options(Table, frozen=True, kw_only=True):
 
     env: dict[str, str] = {}
     """Variables for the build, with [placeholders](#placeholders)."""
+    pass_env: list[str] = []
+    """Variables that builds and tests get although they look like
+    [secrets](releasing.md#credentials), such as `"HF_TOKEN"`."""
     config_settings: dict[str, str] = {}
     """PEP 517 settings for the backend."""
     build_requires: list[str] = []
@@ -163,7 +166,7 @@ class PackageSettings(Table, frozen=True, kw_only=True):
     """The names of its destinations. Default: All"""
     version_file: str | None = None
     """The file that holds its version, within its folder.
-    Default: [Found](releasing.md#versions)"""
+    Default: [Found](versions.md)"""
     version_env: str | None = None
     """A variable from which its build takes the shared version."""
 

@@ -45,3 +45,8 @@ def nightly_of(tag: str) -> Version | None:
     """None for any other tag."""
     found = _TAG.fullmatch(tag)
     return Version(f"{found[1]}.dev{found[2]}") if found else None
+
+
+def is_nightly(version: Version) -> bool:
+    """Says whether its number after `dev` starts with a date, as other tools' nightlies' do too."""
+    return bool(re.match(r"2\d{3}[01]\d[0-3]\d", str(version.dev)))

@@ -2,18 +2,21 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PureWindowsPath
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from wheelyard.errors import SettingsError, nearest
+from wheelyard.files import typed_path
 from wheelyard.plan.environment import check_env
 from wheelyard.plan.model import DestinationSettings, PackageSettings, Settings
 
 DEFAULT_FOLDER = "releases"
+TESTPYPI = "testpypi"
 SIZE_LIMITS = {"pypi": 100 * 2**20, "github": 2 * 2**30 - 1}
-_KINDS = {"folder": "folder", "github": "github", "pypi": "pypi", "testpypi": "pypi"}
+_KINDS = {"folder": "folder", "github": "github", "pypi": "pypi", TESTPYPI: "pypi"}
 _KEYS = {
     "folder": {"path", "url"},
     "github": {"repository", "url"},
@@ -29,9 +32,17 @@ class Place:
     kind: str
     settings: DestinationSettings
 
+    def folder_in(self, project: Path) -> Path:
+        return typed_path(self.settings.path or DEFAULT_FOLDER, project)
+
     @property
-    def folder(self) -> str:
-        return self.settings.path or DEFAULT_FOLDER
+    def token_variable(self) -> str:
+        return "WHEELYARD_TOKEN_" + re.sub(r"\W", "_", self.name).upper()
+
+    @property
+    def is_public_pypi(self) -> bool:
+        """This is true of PyPI and TestPyPI, and false of a private repository."""
+        return self.kind == "pypi" and (not self.settings.url or self.name == TESTPYPI)
 
     @property
     def size_limit(self) -> int | None:
@@ -66,7 +77,16 @@ class Package:
 def plan_places(settings: Settings) -> tuple[Place, ...]:
     tables = settings.destinations or {"folder": DestinationSettings()}
     check_url("index.url", settings.index.url)
-    return tuple(_place(name, table) for name, table in tables.items())
+    places = tuple(_place(name, table) for name, table in tables.items())
+    owners: dict[str, Place] = {}
+    for place in places:
+        if (other := owners.setdefault(place.token_variable, place)) is not place:
+            raise SettingsError(
+                f"The destinations {other.name} and {place.name} would both get the token in "
+                f"{place.token_variable}.",
+                "Rename one.",
+            )
+    return places
 
 
 def _place(name: str, table: DestinationSettings) -> Place:
@@ -93,6 +113,14 @@ def _place(name: str, table: DestinationSettings) -> Place:
     return Place(name, kind, table)
 
 
+def inner_path(where: str, text: str, outer: str) -> str:
+    """Returns the path with forward slashes, which people on Windows may not have typed."""
+    path = PureWindowsPath(text)
+    if path.anchor or ".." in path.parts or path.parts[:1] == ("~",) or "\0" in text:
+        raise SettingsError(f"{where} must be within {outer}, and {text!r} is not.")
+    return path.as_posix()
+
+
 def check_url(where: str, url: str | None) -> None:
     if url is not None and not re.fullmatch(r"(https?://[^/\s\[\]]+|file://)(/\S*)?", url):
         raise SettingsError(
@@ -115,14 +143,12 @@ def plan_packages(settings: Settings, places: tuple[Place, ...]) -> tuple[Packag
     )
     packages = []
     for name, table in (("", main), *settings.packages.items()):
-        path = table.path
+        table = replace(table, path=inner_path(f"packages.{name}.path", table.path, "the project"))
         for wanted in table.publish or ():
             if wanted not in known:
                 raise SettingsError(
                     f"publish names {wanted!r}, which is no destination.", nearest(wanted, known)
                 )
-        if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts:
-            raise SettingsError(f"packages.{name}.path must be a folder within the project.")
         if table.target and table.kind != "toolchain":
             raise SettingsError(f'packages.{name}.target is only for kind = "toolchain".')
         if table.version_env is not None:

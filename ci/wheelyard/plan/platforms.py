@@ -54,7 +54,10 @@ class Platform:
         if self.is_windows:
             return [self.tag]
         older = (f"manylinux_2_{minor}" for minor in range(GLIBC[1] + 1))
-        return [f"{each}_{self.machine}" for each in (*older, "manylinux2014")]
+        return [
+            f"{each}_{self.machine}"
+            for each in (*older, "manylinux2014", "manylinux2010", "manylinux1")
+        ]
 
 
 LINUX = Platform("linux", "x86_64")

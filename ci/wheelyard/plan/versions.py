@@ -2,9 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from wheelyard.errors import SettingsError
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 Numbers = tuple[int, ...]
 
@@ -79,6 +82,12 @@ class Torch:
     @property
     def minor(self) -> Numbers:
         return self.version[:2]
+
+    def is_within(self, allowed: "SpecifierSet") -> bool:
+        """Says whether `allowed` has this release, or for a minor version, any of its patches."""
+        if self.version != self.minor:
+            return str(self) in allowed
+        return any(f"{self}.{patch}" in allowed for patch in range(10))
 
     @property
     def requirement(self) -> str:

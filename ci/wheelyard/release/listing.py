@@ -16,20 +16,34 @@ from wheelyard.wheel.artifact import Artifact
 def make_records(
     shipment: Shipment, reports: Mapping[Cell, Report | None], index_root: Path | None
 ) -> list[Record]:
-    return [
-        make_record(
-            shipment.audits[parcel.file.path],
-            parcel.file.sha256,
-            file_url(base, parcel.file.name),
-            label_targets(parcel.file.version.local)
-            if parcel.file.version.local
-            else [EVERY_TARGET],
-            has_metadata=True,
-            checks=checks_of(parcel.file, reports),
-        )
-        for parcel in shipment.parcels
-        if parcel.is_indexed and (base := parcel.destination.base_url(index_root))
-    ]
+    """Returns those of the wheels, and of a nightly's sdists, which are pruned by this list."""
+    records = []
+    for parcel in shipment.parcels:
+        file, label = parcel.file, parcel.file.version.local
+        if parcel.destination is not shipment.host(parcel.slot.package):
+            continue
+        url = file_url(parcel.destination.base_url(index_root) or "", file.name)
+        checks = checks_of(file, reports)
+        if file.is_wheel:
+            audit = shipment.audits[file.name, file.sha256]
+            targets = label_targets(label) if label else [EVERY_TARGET]
+            records.append(
+                make_record(audit, file.sha256, url, targets, has_metadata=True, checks=checks)
+            )
+        elif shipment.plan.nightly:
+            records.append(
+                Record(
+                    name=file.name,
+                    project=file.project,
+                    url=url,
+                    targets=(),
+                    version=str(file.version),
+                    sha256=file.sha256,
+                    size=file.path.stat().st_size,
+                    checks=checks,
+                )
+            )
+    return records
 
 
 def checks_of(wheel: Artifact, reports: Mapping[Cell, Report | None]) -> str:

@@ -1,6 +1,7 @@
 """Builds and tests what a release, or a test session, lacks."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import expectations_for
@@ -9,6 +10,7 @@ from wheelyard.builders.portable import build_portable, build_sdist
 from wheelyard.builders.report import print_summary
 from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.errors import CheckError, ToolchainError
+from wheelyard.files import copy_whole
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
@@ -21,18 +23,21 @@ from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache
 
 
-def build_missing(plan: Plan, snapshot: Snapshot, slots: Sequence[Slot]) -> None:
+def build_missing(plan: Plan, snapshot: Snapshot, slots: Sequence[Slot], private: Path) -> None:
+    """Builds into `dist/`, and into `private`, which no other build writes to."""
     for package in plan.packages:
         own = [slot for slot in slots if slot.package == package]
         if own and not package.is_per_cell:
-            build_portable(plan, snapshot, package)
+            build_portable(plan, snapshot, package, private)
         if cells := [slot.cell for slot in own if slot.cell and not slot.is_sdist]:
-            outcomes = build_package(plan, snapshot, package, cells, plain=plan.settings.plain)
+            outcomes = build_package(
+                plan, snapshot, package, cells, plain=plan.settings.plain, private=private
+            )
             print_summary(outcomes, [])
             raise_failures(outcomes)
         for slot in own:
             if slot.cell and slot.is_sdist:
-                build_sdist(plan, snapshot, package, slot.cell)
+                build_sdist(plan, snapshot, package, slot.cell, private)
 
 
 def run_test_session(plan: Plan, session: str, shard: Shard | None = None) -> None:
@@ -43,16 +48,19 @@ def run_test_session(plan: Plan, session: str, shard: Shard | None = None) -> No
             f"{session} cannot be tested here: {plan.select(session)[0].test_obstacle}."
         )
     partners = {cell for merged in plan.merges if merged.intersection(cells) for cell in merged}
-    with take_snapshot(plan, Cache.from_environment()) as snapshot:
+    cache = Cache.from_environment()
+    with take_snapshot(plan, cache) as snapshot, cache.work_folder() as folder:
         stock = _newest(
             plan, [cell for cell in plan.cells if cell in {*cells, *partners}], snapshot.source
         )
+        stock.hold(folder / "held")
         for slot in stock.missing:
             if not slot.cell:
-                stock.found[slot] = build_portable(plan, snapshot, slot.package)
+                stock.found[slot] = build_portable(plan, snapshot, slot.package, folder / "built")
             elif slot.cell in cells:
                 raise CheckError(f"dist/ lacks {slot}.", f"Run `nox -s build-{session}` first.")
-        merge_stock(plan, stock, plan.dist / MERGED)
+        for wheel in merge_stock(plan, stock, folder / MERGED):
+            copy_whole(wheel.path, plan.dist / MERGED / wheel.name)
         if stock.unmerged:
             print("dist/ lacks other parts of the merged wheel, so a release will test it again.")
         stock.found |= stock.unmerged

@@ -9,7 +9,7 @@ from wheelyard.index.hosting import tag_of
 from wheelyard.index.store import FolderIndex, GitIndex, Site
 from wheelyard.plan.matrix import NIGHTLY, Plan
 from wheelyard.plan.nightlies import nightly_tag
-from wheelyard.plan.packages import DEFAULT_FOLDER
+from wheelyard.plan.packages import inner_path, plan_places
 from wheelyard.release.destinations.base import Destination
 from wheelyard.release.destinations.folder import Folder
 from wheelyard.release.destinations.github import GitHub
@@ -27,17 +27,12 @@ def open_destinations(plan: Plan, version: Version) -> dict[str, Destination]:
         for each in plan.places
         if any(each.name in package.places for package in plan.packages)
     ]
-    is_only_one = sum(place.kind == "pypi" for place in plan.places) == 1
-    tag = tag_for(plan, version)
+    tag, named = tag_for(plan, version), plan_places(plan.settings)
     opened: list[Destination] = [
-        GitHub(each, version, tag) for each in used if each.kind == "github"
+        GitHub(each, version, tag, named) for each in used if each.kind == "github"
     ]
     opened += [Folder(each, version, tag, plan.root) for each in used if each.kind == "folder"]
-    opened += [
-        PackageIndex(each, version, tag, is_only_one=is_only_one)
-        for each in used
-        if each.kind == "pypi"
-    ]
+    opened += [PackageIndex(each, version, tag, named) for each in used if each.kind == "pypi"]
     return {str(each): each for each in opened}
 
 
@@ -52,16 +47,11 @@ def open_index(plan: Plan) -> FolderIndex | GitIndex:
         f"{url.rstrip('/')}/{within}" if url and within else url, plan.settings.compatibility
     )
     if settings.git:
+        path = inner_path("index.path", (settings.path or "").lstrip("/"), "the branch")
         return GitIndex(
-            plan.root,
-            settings.git,
-            settings.branch,
-            posixpath.join(settings.path or "", within),
-            site,
+            plan.root, settings.git, settings.branch, posixpath.join(path, within), site
         )
-    return FolderIndex(
-        plan.root / (settings.path or (folder.folder if folder else DEFAULT_FOLDER)) / within, site
-    )
+    return FolderIndex(plan.index_folder / within, site)
 
 
 def index_root(index: FolderIndex | GitIndex) -> Path | None:

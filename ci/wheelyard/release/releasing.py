@@ -2,27 +2,34 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from wheelyard.builders.source import Snapshot
 from wheelyard.console import confirm
 from wheelyard.errors import CheckError, PublishError, SettingsError
-from wheelyard.index.manifest import Record, with_records
+from wheelyard.index.manifest import Record, records_of, with_records
 from wheelyard.index.store import Change, FolderIndex, GitIndex
+from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
+from wheelyard.plan.nightlies import is_nightly
 from wheelyard.release.changelog import find_changelog, section
-from wheelyard.release.completing import complete
+from wheelyard.release.completing import build_slots, run_remaining_tests, snapshot_of
 from wheelyard.release.destinations.base import Destination, Upload
 from wheelyard.release.listing import checks_of, make_records
 from wheelyard.release.outlets import index_root, open_destinations, open_index
+from wheelyard.release.repository import Repository
 from wheelyard.release.results import check_misses, misses_table
+from wheelyard.release.safekeeping import Ledger, keep_from_git_clean
 from wheelyard.release.shipment import Shipment
 from wheelyard.release.state import Release, chosen_cells, for_testpypi
 from wheelyard.release.status import print_status
 from wheelyard.release.stock import Stock
-from wheelyard.release.summary import records_of, summary
+from wheelyard.release.summary import summary
+from wheelyard.testing.report import Report, Results
 from wheelyard.toolchain.cache import Cache
 
 
@@ -37,23 +44,38 @@ def run_release(
 ) -> None:
     if is_trial:
         plan, only = for_testpypi(plan)
-    release, cache = (
-        Release.inspect(plan, chosen_cells(plan, only), elsewhere),
-        Cache.from_environment(),
-    )
-    with cache.in_use(), cache.work_folder() as folder:
+    with nullcontext() if dry_run else Repository(plan).releasing():
+        release_in_turn(plan, only, elsewhere, dry_run=dry_run, yes=yes, is_trial=is_trial)
+
+
+def release_in_turn(
+    plan: Plan,
+    only: str | None,
+    elsewhere: Path | None,
+    *,
+    dry_run: bool,
+    yes: bool,
+    is_trial: bool = False,
+) -> None:
+    """The caller holds the repository's lock for releases, unless this is a dry run."""
+    release = Release.inspect(plan, chosen_cells(plan, only), elsewhere)
+    cache = Cache.from_environment()
+    with cache.in_use(), cache.work_folder() as folder, ExitStack() as stack:
         shipment = Shipment(plan, open_destinations(plan, release.version), folder)
-        run = _Run(release, shipment, open_index(plan), release.stock(folder))
-        shipment.pack(run.stock)
-        print_status(release, run.stock, shipment)
-        run.preflight()
+        stock = release.stock(folder, hold=not dry_run)
+        run = _Run(release, shipment, open_index(plan), stock, release.results(stock))
+        shipment.pack(stock)
+        print_status(release, stock, shipment)
+        run.preflight(with_tag=not is_trial)
+        # Taken before the question, since LFS content or a submodule may be missing.
+        snapshot = None if run.is_complete else stack.enter_context(snapshot_of(release))
         if dry_run:
             print("The checks that need no build have passed. Nothing was changed.")
             return
         if not yes:
             _confirm(release)
-        complete(release, run.stock, folder, run.take)
-        check_misses(release.results(run.stock).values())
+        if snapshot:
+            run.complete(snapshot, folder)
         if not is_trial:
             run.tag()
         run.publish()
@@ -75,10 +97,24 @@ class _Run:
     shipment: Shipment
     index: FolderIndex | GitIndex
     stock: Stock
+    results: Mapping[Cell, Results]
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.stock.missing and all(self._reports.values())
+
+    @property
+    def _reports(self) -> dict[Cell, Report | None]:
+        return {cell: each.passing for cell, each in self.results.items()}
 
     @property
     def _destinations(self) -> list[Destination]:
         return list(self.shipment.destinations.values())
+
+    @property
+    def _hosts(self) -> list[Destination]:
+        """These are the destinations that the index links to."""
+        return list(filter(None, map(self.shipment.host, self.release.plan.packages)))
 
     @property
     def _projects(self) -> set[str]:
@@ -86,43 +122,75 @@ class _Run:
 
     @property
     def _records(self) -> list[Record]:
-        return make_records(self.shipment, self.release.reports(self.stock), index_root(self.index))
+        return make_records(self.shipment, self._reports, index_root(self.index))
 
-    def preflight(self) -> None:
+    @property
+    def _ledger(self) -> Ledger | None:
+        """Nightlies have none, since their index is meant to lose them."""
+        is_kept = self._hosts and not self.release.plan.nightly
+        return Ledger(self.release.repository, self.index) if is_kept else None
+
+    def _addition(self, before: list[Record]) -> Change:
+        """Returns the change that lists this release in the index."""
+        records = self._records
+        hashless = {each.name for each in before if not each.sha256} & {
+            each.name for each in records
+        }
+        served = self.index.served_as(hashless) if hashless else {}
+        return partial(with_records, new=records, served=served, related=self._projects)
+
+    def preflight(self, *, with_tag: bool) -> None:
         release, repository = self.release, self.release.repository
         repository.require_clean(release.folders)
         repository.require_forwards(release.version, release.commit)
-        if (pushed := repository.pushed_tags().get(release.tag)) not in (None, release.commit):
-            raise CheckError(
-                f"On {repository.remote}, {release.tag} is on another commit, {pushed:.10}.",
-                "Run `git fetch --tags` to finish that release, or `invoke bump` for a new one.",
-            )
-        if not repository.tagged_commit(release.tag):
-            repository.git("var", "GIT_COMMITTER_IDENT")  # an annotated tag needs it
         release.check_routes()
+        if with_tag:
+            repository.check_tagging(release.tag, release.commit)
+        find_changelog(release.plan)  # which fails if the settings name one that is missing
         release.check_files(self.stock)
-        check_misses(release.results(self.stock).values())
+        check_misses(self.results.values())
         for destination in self._destinations:
             destination.check_access()
-        for host in filter(None, map(self.shipment.host, release.plan.packages)):
-            host.base_url(index_root(self.index))  # which fails if the index cannot link there
-        if isinstance(self.index, GitIndex):
-            self.index.check_access()
+            if url := repository.push_url:
+                destination.check_remote(url)
+        if self._hosts:
+            self._check_index()
         self._check_shipment()
+
+    def _check_index(self) -> None:
+        release = self.release
+        if is_nightly(release.version) and not release.plan.nightly:
+            raise SettingsError(
+                f"{release.version} is the version of a nightly, which no stable channel takes.",
+                "Run `invoke nightly`, which adds the date itself.",
+            )
+        for host in self._hosts:
+            host.base_url(index_root(self.index))  # which fails if the index cannot link there
+        self.index.check_access()
+        if ledger := self._ledger:
+            ledger.require_whole(self.index.records(), release.tag)
 
     def _check_shipment(self) -> None:
         self.shipment.check_sizes()
         if not self.stock.missing:
             self.shipment.check_companions(self._projects)
+            if self.release.plan.nightly:
+                self.shipment.check_pins(self._projects)
         self.shipment.audit()
         for destination in self._destinations:
             destination.check_room(self.shipment.pending(destination))
-        with_records(self.index.records(), self._records)
+        before = self.index.records()
+        self._addition(before)(before)
 
-    def take(self, stock: Stock) -> None:
-        self.stock = stock
-        self.shipment.pack(stock)
-        self._check_shipment()
+    def complete(self, snapshot: Snapshot, folder: Path) -> None:
+        """The new files are checked before their tests, which take longer than any other check."""
+        if self.stock.missing:
+            self.stock = build_slots(self.release, snapshot, self.stock.missing, folder)
+            self.results = self.release.results(self.stock)
+            self.shipment.pack(self.stock)
+            self._check_shipment()
+        self.results = run_remaining_tests(self.release, snapshot, self.stock, self.results)
+        check_misses(self.results.values())
 
     def tag(self) -> None:
         release = self.release
@@ -135,20 +203,30 @@ class _Run:
         records, before = self._records, self.index.records()
         # The index comes last, so a release that it lists in full has been verified.
         is_verified = bool(records) and {each.sha256 for each in records} <= {
-            each.sha256 for each in before
+            each.sha256 for each in before if each.checks
         }
+        self._protect_folders()
         for destination in self._destinations:
             for upload in self.shipment.pending(destination):
                 print(f"Uploading {upload.name} to {destination}.", flush=True)
                 destination.upload(upload)
                 is_verified = False
-        notes = self._notes(with_records(before, records))
+        notes = self._notes(self._addition(before)(before))
         for destination in self._destinations:
             destination.publish(notes)
             for upload in () if is_verified else self.shipment.uploads(destination):
                 _verify(destination, upload)
         if records:
-            self._list(partial(with_records, new=records))
+            self._list(self._addition(before))
+
+    def _protect_folders(self) -> None:
+        plan = self.release.plan
+        places = [each.place for each in self._destinations if each.place.kind == "folder"]
+        folders = [each.folder_in(plan.root) for each in places]
+        if self._hosts and isinstance(self.index, FolderIndex):
+            folders.append(plan.index_folder)
+        for folder in folders:
+            keep_from_git_clean(folder, plan.root)
 
     def _list(self, change: Change) -> None:
         for note in self.index.update(change, f"Release {self.release.version}"):
@@ -157,22 +235,23 @@ class _Run:
             raise PublishError(
                 f"{self.index} lacks what was just written.", "Run the release again."
             )
+        if ledger := self._ledger:
+            ledger.add(self.release.tag, self.release.commit)
 
     def _summary(self, records: list[Record], url: str | None) -> str:
         tables = self.release.plan.settings.compatibility
         own = [
             each
             for each in records_of(records, self.release.version)
-            if each.project in self._projects
+            if each.targets and each.project in self._projects
         ]
         return summary(own, url, tables, self._on_pypi())
 
     def _on_pypi(self) -> Iterator[str]:
-        reports = self.release.reports(self.stock)
         for parcel in self.shipment.parcels:
             if parcel.destination.place.kind == "pypi" and parcel.file.is_wheel:
                 build = f" is the {parcel.label} build" if parcel.label else ""
-                checks = checks_of(self.stock.found[parcel.slot], reports)
+                checks = checks_of(self.stock.found[parcel.slot], self._reports)
                 yield f"On {parcel.destination}: `{parcel.file.name}`{build}. {checks}"
 
     def _notes(self, records: list[Record]) -> str:
@@ -191,11 +270,11 @@ class _Run:
         root = index_root(self.index)
         url = self.index.site.url or (root.resolve().as_uri() if root else None)
         text = f"## Released {self.release.version}\n\n{self._summary(self.index.records(), url)}\n"
-        if table := misses_table(self.release.results(self.stock).values()):
+        if table := misses_table(self.results.values()):
             text += f"\n{table}\n"
         print(f"\n{text}", end="")
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-            with Path(path).open("a", encoding="utf-8") as file:
+            with Path(path).open("a", encoding="utf-8", errors="replace") as file:
                 file.write(text)
 
 

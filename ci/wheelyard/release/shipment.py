@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.audit.auditing import Audit, audit_wheel
 from wheelyard.audit.expectations import expectations_for
+from wheelyard.audit.sdist import audit_sdist
 from wheelyard.errors import CheckError, PublishError
 from wheelyard.files import sha256_of
 from wheelyard.plan.compatibility import listed
@@ -39,7 +41,9 @@ class Shipment:
     destinations: Mapping[str, Destination]
     folder: Path
     parcels: list[Parcel] = field(default_factory=list)
-    audits: dict[Path, Audit] = field(default_factory=dict)
+    audits: dict[tuple[str, str], Audit] = field(default_factory=dict)
+    """These are of the wheels that passed, by name and hash."""
+    _passed_sdists: set[tuple[str, str]] = field(default_factory=set)
 
     def pack(self, stock: Stock) -> None:
         self.parcels = []
@@ -114,22 +118,33 @@ class Shipment:
                         f"Release the default target too, and have {name} published there.",
                     )
 
+    def check_pins(self, projects: Collection[str]) -> None:
+        """Nobody could install a nightly that pins one of `projects` which has no nightly."""
+        absent = {*projects} - {each.file.project for each in self.parcels}
+        for file in (each.file for each in self.parcels):
+            for needed in _requirements(file):
+                is_pinned = any(each.version == file.version.public for each in needed.specifier)
+                if is_pinned and (name := canonicalize_name(needed.name)) in absent:
+                    raise CheckError(
+                        f"{file.project} requires {needed}, which would be published nowhere.",
+                        f"Add a folder or github destination to the publish setting of {name}.",
+                    )
+
     def audit(self) -> None:
-        """Each wheel's final bytes, once."""
+        """Audits each file's final bytes, once, and for PyPI too if they go there."""
         for parcel in sorted(self.parcels, key=lambda each: each.destination.place.kind != "pypi"):
             file, place = parcel.file, parcel.destination.place
-            if not file.is_wheel and place.kind == "pypi" and file.version.local:
-                raise CheckError(
-                    f"{place.name} refuses the label of {file.name}.",
-                    "Keep the build from adding one.",
-                )
-            if file.is_wheel and file.path not in self.audits:
-                wanted = expectations_for(self.plan, parcel.label)
-                limits = {"pypi": place.size_limit or 0} if place.kind == "pypi" else {}
-                self.audits[file.path] = audit_wheel(
-                    file.path, replace(wanted, destinations=limits)
-                )
-                self.audits[file.path].passed_wheel()
+            if (key := (file.name, file.sha256)) in (*self.audits, *self._passed_sdists):
+                continue
+            if not file.is_wheel:
+                audit_sdist(file, for_pypi=place.kind == "pypi")
+                self._passed_sdists.add(key)
+                continue
+            wanted = expectations_for(self.plan, parcel.label)
+            limits = {"pypi": place.size_limit or 0} if place.kind == "pypi" else {}
+            audit = audit_wheel(file.path, replace(wanted, destinations=limits))
+            audit.passed_wheel()
+            self.audits[key] = audit
 
     def uploads(self, destination: Destination) -> list[Upload]:
         return [
@@ -146,21 +161,22 @@ class Shipment:
         pending = [each for each in uploads if held.get(each.name) != each.sha256]
         if (
             taken := [each.name for each in pending if each.name in held]
-        ) and not destination.is_draft():
+        ) and not destination.may_replace():
             raise PublishError(
-                f"{destination} has published other bytes as {listed(taken)}.",
+                f"{destination} has {'a draft with' if destination.is_draft() else 'published'} "
+                f"other bytes as {listed(taken)}.",
                 "Published files never change. Put back the files that were released, or run "
                 "`invoke bump`.",
             )
         return pending
 
 
+def _requirements(file: Artifact) -> list[Requirement]:
+    return [each for each in file.requirements if "extra" not in str(each.marker)]
+
+
 def _requires(file: Artifact) -> set[str]:
-    return {
-        canonicalize_name(each.name)
-        for each in file.requirements
-        if "extra" not in str(each.marker)
-    }
+    return {canonicalize_name(each.name) for each in _requirements(file)}
 
 
 def _in_dependency_order(files: list[Artifact]) -> list[Artifact]:

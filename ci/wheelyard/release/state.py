@@ -13,15 +13,19 @@ from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.model import DestinationSettings, IndexSettings
-from wheelyard.plan.packages import Place
+from wheelyard.plan.packages import TESTPYPI, Place
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
 from wheelyard.plan.version_files import current_version
-from wheelyard.release.merging import merge_stock
+from wheelyard.release.merging import MERGED, merge_stock
 from wheelyard.release.outlets import tag_for
 from wheelyard.release.repository import Repository
 from wheelyard.release.stock import Stock, read_files, take_stock
 from wheelyard.testing.report import Report, Results, hashes_of, read_reports
+from wheelyard.wheel.artifact import Artifact
+
+BUILT = "built"
+_HELD = "held"
 
 
 @dataclass(frozen=True)
@@ -57,17 +61,32 @@ class Release:
     def folders(self) -> list[Path]:
         return [self.plan.dist, *filter(None, [self.elsewhere])]
 
-    def stock(self, folder: Path) -> Stock:
-        """`folder` takes the merged wheels."""
+    def stock(self, folder: Path, *, hold: bool = True) -> Stock:
+        """`folder` takes the merged wheels, and with `hold`, a private copy of every other file."""
         given = read_files(self.elsewhere, deep=True) if self.elsewhere else []
         own = [each for each in read_files(self.plan.dist) if each not in given]
         if self.elsewhere:  # dist/ adds only what is built here in any case
-            own = [each for each in own if each.source == self.source and not each.version.local]
-        stock = take_stock(
-            self.plan, self.cells, [*given, *own], self.version, self.source, vouched_for=given
-        )
-        merge_stock(self.plan, stock, folder / "merged")
+            own = [
+                each for each in own if (each.source, each.version) == (self.source, self.version)
+            ]
+        stock = self._stock_of([*given, *own], vouched_for=given)
+        if hold:
+            stock.hold(folder / _HELD)
+        merge_stock(self.plan, stock, folder / MERGED)
         return stock
+
+    def restock(self, folder: Path) -> Stock:
+        """Returns what this run has held and built, whatever has become of `dist/` meanwhile."""
+        built, held = read_files(folder / BUILT), read_files(folder / _HELD)
+        files = {each.name: each for each in (*held, *built)}
+        stock = self._stock_of([*files.values()], vouched_for=held)
+        merge_stock(self.plan, stock, folder / MERGED)
+        return stock
+
+    def _stock_of(self, files: Sequence[Artifact], vouched_for: Sequence[Artifact]) -> Stock:
+        return take_stock(
+            self.plan, self.cells, files, self.version, self.source, vouched_for=vouched_for
+        )
 
     def results(self, stock: Stock) -> dict[Cell, Results]:
         """For each cell that has or needs them. Where nothing can be built, only a command does."""
@@ -97,7 +116,7 @@ class Release:
             )
         if self.elsewhere and stock.stale:
             raise CheckError(
-                f"These were not built from {self.commit[:10]}: "
+                f"These were not built from {self.commit[:10]}, as {self.version}: "
                 f"{listed(each.path for each in stock.stale)}.",
                 "Build them again from that commit, with no changes in the working tree.",
             )
@@ -149,6 +168,13 @@ class Release:
 
     def check_routes(self) -> None:
         """That every planned wheel has somewhere to go."""
+        if not any(package.places for package in self.plan.packages):
+            raise SettingsError(
+                "No package has a destination"
+                + " that takes nightlies" * bool(self.plan.nightly)
+                + ".",
+                "Name one in publish.",
+            )
         kinds = {place.name: place.kind for place in self.plan.places}
         for package in self.plan.packages:
             own = {kinds[name] for name in package.places}
@@ -192,10 +218,21 @@ def chosen_cells(plan: Plan, only: str | None) -> Sequence[Cell]:
 
 
 def for_testpypi(plan: Plan) -> tuple[Plan, str]:
-    """The plan with TestPyPI as its one destination, and the targets that would go there."""
-    named = next((each for each in plan.places if each.name == "testpypi"), None)
-    place = named or Place("testpypi", "pypi", DestinationSettings())
-    packages = tuple(replace(each, places=(place.name,)) for each in plan.packages)
+    """Returns the plan with TestPyPI in the place of PyPI, and the targets that would go there."""
+    named = next((each for each in plan.places if each.name == TESTPYPI), None)
+    place = named or Place(TESTPYPI, "pypi", DestinationSettings())
+    if place.kind != "pypi":
+        raise SettingsError(f'For a trial, destinations.{TESTPYPI} must be of kind = "pypi".')
+    public = {each.name for each in plan.places if each.is_public_pypi}
+    packages = tuple(
+        replace(each, places=(place.name,) if public.intersection(each.places) else ())
+        for each in plan.packages
+    )
+    if not any(each.places for each in packages):
+        raise SettingsError(
+            "A trial uploads what a release would send to PyPI, and that is nothing.",
+            "To publish there, add [tool.wheelyard.destinations.pypi].",
+        )
     settings = msgspec.structs.replace(plan.settings, index=IndexSettings(), remote=None)
     default = [cell for cell in plan.cells if cell.target == plan.default_target]
     merged = [cell for cells in plan.merges if cells.intersection(default) for cell in cells]

@@ -8,14 +8,13 @@ from wheelyard.audit.report import print_rows
 from wheelyard.builders.source import changes
 from wheelyard.console import make_console
 from wheelyard.errors import PublishError
-from wheelyard.index.manifest import Record
+from wheelyard.index.manifest import Record, records_of
 from wheelyard.plan.matrix import Plan
 from wheelyard.release.destinations.base import Destination
 from wheelyard.release.outlets import open_destinations, open_index
 from wheelyard.release.shipment import Shipment
 from wheelyard.release.state import Release, chosen_cells
 from wheelyard.release.stock import Stock, package_of
-from wheelyard.release.summary import records_of
 from wheelyard.toolchain.cache import Cache
 
 
@@ -23,7 +22,7 @@ def show_status(plan: Plan, only: str | None, elsewhere: Path | None) -> None:
     release = Release.inspect(plan, chosen_cells(plan, only), elsewhere)
     with Cache.from_environment().work_folder() as folder:
         stock, shipment = (
-            release.stock(folder),
+            release.stock(folder, hold=False),
             Shipment(plan, open_destinations(plan, release.version), folder),
         )
         shipment.pack(stock)
@@ -67,7 +66,7 @@ def _rows(release: Release, stock: Stock, shipment: Shipment) -> Iterator[tuple[
     listed = [
         each
         for each in records_of(index.records(), release.version)
-        if package_of(plan, each.project)
+        if each.targets and package_of(plan, each.project)
     ]
     for destination in shipment.destinations.values():
         yield str(destination), _uploads(release, stock, shipment, destination, listed)

@@ -39,7 +39,7 @@ class Slot:
     def is_among(self, names: set[str]) -> bool:
         """By name alone, for a file that this machine does not have."""
         prefix = self.package.name.replace("-", "_") + "-" if self.package.name else ""
-        own = [name for name in names if name.startswith(prefix)]
+        own = [name for name in names if name.lower().replace(".", "_").startswith(prefix)]
         if self.is_sdist or not self.cell:
             return any(name.endswith(".tar.gz" if self.is_sdist else "-any.whl") for name in own)
         wheels = (name for name in own if name.endswith(".whl") and not name.endswith("-any.whl"))
@@ -80,6 +80,11 @@ class Stock:
             files.setdefault(file, []).append(slot)
         return files
 
+    def hold(self, folder: Path) -> None:
+        """Goes on with private copies, so that what is checked from now on is what is used."""
+        copies = {file: file.held_in(folder) for file in self.files}
+        self.found = {slot: copies[file] for slot, file in self.found.items()}
+
     def wheels_for(self, cell: Cell) -> list[Artifact]:
         """All that a user of this cell could install."""
         return [
@@ -108,6 +113,11 @@ def package_of(plan: Plan, project: str) -> Package | None:
     return next((each for each in companions if each.name == project), main if is_main else None)
 
 
+def named_projects(plan: Plan) -> set[str]:
+    """Returns the names of the packages, but for a main one that only its build can name."""
+    return {*filter(None, [stated_name(plan.root), *(each.name for each in plan.packages)])}
+
+
 def take_stock(
     plan: Plan,
     cells: Sequence[Cell],
@@ -124,7 +134,9 @@ def take_stock(
     for file in files:
         slots = [slot for slot in every_slot if slot.package == packages[file] and slot.takes(file)]
         is_current = Version(file.version.public) == version
-        if file.is_stamped and (file.source != source or not source):
+        if (file.is_stamped and (file.source != source or not source)) or (
+            file.is_stamped and not is_current
+        ):
             stock.stale.append(file)
         elif not slots or not is_current:
             stock.stray.append(file)

@@ -3,20 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from packaging.version import Version
 from rich.filesize import decimal
 
 from wheelyard.index.manifest import Record
 from wheelyard.index.offers import Offer, offers
 from wheelyard.plan.model import Compatibility
-
-
-def records_of(records: Iterable[Record], version: Version) -> list[Record]:
-    return [
-        each
-        for each in records
-        if each.version and Version(each.version.partition("+")[0]) == version
-    ]
 
 
 def summary(

@@ -17,6 +17,7 @@ from wheelyard.wheel.artifact import Artifact
 
 REPORTS = "reports"
 _SUFFIX = ".test.json"
+_TOO_MANY_SHARDS = 1000
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,14 +61,19 @@ def report_path(dist: Path, cell: Cell, shard: Shard) -> Path:
     return dist / REPORTS / f"{cell}{shard.suffix}{_SUFFIX}"
 
 
+def report_files(folder: Path) -> list[Path]:
+    return list(folder.rglob(f"*{_SUFFIX}"))
+
+
 def read_reports(folders: Iterable[Path]) -> list[Report]:
     """One that cannot be read is as good as missing. The newest comes last."""
-    reports = []
-    paths = sorted(path for folder in folders for path in folder.rglob(f"*{_SUFFIX}"))
-    for path in sorted(paths, key=lambda each: each.stat().st_mtime_ns):
-        with suppress(msgspec.DecodeError):
-            reports.append(msgspec.json.decode(path.read_bytes(), type=Report))
-    return reports
+    found = []
+    for path in sorted(path for folder in folders for path in report_files(folder)):
+        with suppress(FileNotFoundError, ValueError):
+            report = msgspec.json.decode(path.read_bytes(), type=Report)
+            if 1 <= report.shard.number <= report.shard.count < _TOO_MANY_SHARDS:
+                found.append((path.stat().st_mtime_ns, report))
+    return [report for _, report in sorted(found, key=lambda each: each[0])]
 
 
 @dataclass(frozen=True)

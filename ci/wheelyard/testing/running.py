@@ -12,14 +12,14 @@ from typing import Any, TextIO
 
 import msgspec
 
-from wheelyard import process
+from wheelyard import credentials, process
 from wheelyard.errors import CheckError, SettingsError, WheelyardError
 from wheelyard.files import write_whole
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.builders import LOCAL
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.environment import without_tokens
 from wheelyard.plan.matrix import LOGS, Plan
+from wheelyard.plan.packages import inner_path
 from wheelyard.plan.shards import Shard, planned_shards
 from wheelyard.testing.compilers import with_compilers
 from wheelyard.testing.jit import RUN_FOLDER, STEP, Watch
@@ -90,13 +90,18 @@ class _Trial:
     def _python(self) -> Path:
         return self.folder / "venv/bin/python"
 
+    @property
+    def _secrets(self) -> dict[str, str]:
+        return credentials.named(self.cell.options.pass_env)
+
     def copy_tests(self, project: Path) -> None:
         """Not the whole source, whose packages would hide the installed ones."""
         self._cwd.mkdir()
         named = self.cell.options.test_sources
         for name in named or filter(lambda each: (project / each).exists(), ("tests", "test")):
-            source, copy = project / name, self._cwd / name
-            if not source.exists() or not copy.resolve().is_relative_to(self._cwd):
+            path = inner_path("test-sources", name, "the project")
+            source, copy = project / path, self._cwd / path
+            if not source.exists():
                 raise SettingsError(
                     f"test-sources names {name!r}, which the project does not have."
                 )
@@ -168,7 +173,14 @@ class _Trial:
             str(self.cell.torch or ""),
             *names,
         ]
-        process.run(command, f"import {', '.join(names)}", cwd=self._cwd, env=env, log=self.log)
+        process.run(
+            command,
+            f"import {', '.join(names)}",
+            cwd=self._cwd,
+            env=env,
+            secrets=self._secrets,
+            log=self.log,
+        )
         facts = dict(json.loads(result.read_bytes()))
         if facts["needs_driver"] and self.cell.target.kind == "cpu":
             raise CheckError(
@@ -196,7 +208,9 @@ class _Trial:
         }
         if shard.count > 1:
             env.setdefault("PYTHONHASHSEED", "0")  # tests may be named after the items of a set
-        finished = process.attempt(["sh", "-c", command], cwd=self._cwd, env=env, log=self.log)
+        finished = process.attempt(
+            ["sh", "-c", command], cwd=self._cwd, env=env, secrets=self._secrets, log=self.log
+        )
         facts = _counts(outcomes, has_gpu=bool(gpu)) if outcomes.exists() else {}
         lacked_gpu = facts.get("skipped_for_gpu") or (self.cell.torch and not gpu)
         if finished.status:
@@ -215,7 +229,7 @@ class _Trial:
 
     @property
     def _env(self) -> dict[str, str]:
-        inherited = without_tokens(environ_outside_git())
+        inherited = environ_outside_git()
         env = {
             name: value for name, value in inherited.items() if not _NOT_INHERITED.fullmatch(name)
         }

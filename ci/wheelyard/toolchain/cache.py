@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -115,7 +116,7 @@ class Cache:
         """Keeps pruning away. If the cache has grown, the last to leave applies the limit."""
         started = time.time()
         try:
-            with self._guard().read_lock():
+            with self._guard() as guard, guard.read_lock():
                 yield
         finally:
             if (self.locks / "grown").exists():
@@ -142,7 +143,7 @@ class Cache:
     def prune(self, limit: int, keep_since: float = float("inf")) -> list[str]:
         """Remove what it takes to fit in `limit`, and return the titles of what went."""
         try:
-            with self._guard().write_lock(blocking=False):
+            with self._guard() as guard, guard.write_lock(blocking=False):
                 _remove(self.root / "work")
                 removed = self._prune(limit, keep_since)
                 (self.locks / "grown").unlink(missing_ok=True)
@@ -174,8 +175,15 @@ class Cache:
             removed.append("compiled objects")
         return removed
 
-    def _guard(self) -> ReadWriteLock:
-        return ReadWriteLock(self.locks / "cache.db", is_singleton=False)
+    @contextmanager
+    def _guard(self) -> Iterator[ReadWriteLock]:
+        path = self.locks / "cache.db"
+        try:
+            yield ReadWriteLock(path, is_singleton=False)
+        except sqlite3.DatabaseError as error:
+            raise WheelyardError(
+                f"The cache's lock {path} is damaged: {error}.", "Remove it. It holds no data."
+            ) from None
 
     def _made(self, name: str) -> Path:
         """Refuses a folder that is someone else's, since pruning deletes what it finds here."""
@@ -199,7 +207,7 @@ def _read_entry(path: Path) -> Entry:
     marker = path / _MARKER
     try:
         return Entry(path, last_used=marker.stat().st_mtime, **json.loads(marker.read_text()))
-    except (FileNotFoundError, NotADirectoryError, ValueError):  # a power cut can empty it
+    except (FileNotFoundError, NotADirectoryError, TypeError, ValueError):  # as after a power cut
         return Entry(path, f"{path.name} (unfinished)", 0)
 
 

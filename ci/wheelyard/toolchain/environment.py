@@ -15,7 +15,7 @@ from elftools.elf.elffile import ELFFile
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelyard import process
+from wheelyard import credentials, process
 from wheelyard.errors import ToolchainError
 from wheelyard.plan.cells import PYPI, PYTORCH, Cell
 from wheelyard.plan.targets import Target
@@ -108,10 +108,12 @@ class Uv:
     target: Target | None = None
     """The flavour of torch; None where torch is not wanted."""
     log: TextIO | None = None
+    pass_env: Sequence[str] = ()
 
     @classmethod
     def for_cell(cls, cache: Cache, cell: Cell, log: TextIO | None = None) -> Self:
-        return cls(cache, cell.torch_index, cell.target, log) if cell.torch else cls(cache, log=log)
+        index, target = (cell.torch_index, cell.target) if cell.torch else (PYPI, None)
+        return cls(cache, index, target, log, cell.options.pass_env)
 
     def run(self, arguments: process.Command, purpose: str, remedy: str = "") -> str:
         from uv import find_uv_bin
@@ -123,7 +125,10 @@ class Uv:
         env |= dict.fromkeys(("NO_PROXY", "no_proxy"), ",".join(filter(None, direct)))
         # Not in the project, whose own [tool.uv] is about its development environment.
         command = [find_uv_bin(), "--color=never", *arguments]
-        return process.run(command, purpose, cwd=Path("/"), env=env, log=self.log, remedy=remedy)
+        secrets = credentials.for_installers() | credentials.named(self.pass_env)
+        return process.run(
+            command, purpose, cwd=Path("/"), env=env, secrets=secrets, log=self.log, remedy=remedy
+        )
 
     @property
     def index_variables(self) -> dict[str, str]:

@@ -5,7 +5,8 @@ import gzip
 import json
 import re
 import tarfile
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from email.message import Message
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist
 from packaging.version import Version
 
 from wheelyard.errors import CheckError
-from wheelyard.files import replacing, sha256_of
+from wheelyard.files import copy_whole, replacing, sha256_of
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.targets import split_label
 from wheelyard.wheel.metadata import WheelName, relabelled, without_labels
@@ -24,6 +25,7 @@ from wheelyard.wheel.rewriting import Content, contents, is_info, write_wheel
 from wheelyard.wheel.stream import open_archive
 
 STAMP = "wheelyard.json"
+SDIST_ERRORS = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError)
 _SOURCE = re.compile(r'\{"source": (?:null|"(\w+)")\}')
 _SDIST_TIME = 315532800
 
@@ -53,7 +55,7 @@ class Artifact:
                     parse_sdist_filename(path.name),
                     _of_sdist(path),
                 )
-        except (CheckError, InvalidSdistFilename, tarfile.TarError, EOFError) as error:
+        except (CheckError, InvalidSdistFilename, *SDIST_ERRORS) as error:
             raise CheckError(
                 f"{path} cannot be read. {error}", "Remove it, or build it again."
             ) from None
@@ -87,6 +89,14 @@ class Artifact:
         except InvalidRequirement as error:
             raise CheckError(f"{self.name} has an invalid requirement: {error}") from None
 
+    def held_in(self, folder: Path) -> Self:
+        """Returns a copy in a private folder, where no other build can change it."""
+        copy_whole(self.path, folder / self.name)
+        copy = self.read(folder / self.name)
+        if replace(copy, path=self.path) != self:
+            raise CheckError(f"{self.path} has just changed.", "Run the same command again.")
+        return copy
+
     def serves(self, cell: Cell) -> bool:
         if not self.is_wheel or not cell.is_served_by(self.name):
             return False
@@ -94,7 +104,7 @@ class Artifact:
         allowed = without_labels(each.specifier for each in on_torch if not each.marker)
         # A wheel for this minor version may ask for any of its patch releases.
         is_bound = str(cell.target) not in split_label(self.version.local or "")
-        return not cell.torch or is_bound or str(cell.torch) in allowed
+        return not cell.torch or is_bound or cell.torch.is_within(allowed)
 
 
 def _of_wheel(path: Path) -> tuple[bytes, str]:

@@ -9,7 +9,7 @@ from wheelyard.audit.findings import Code, Finding, counted
 from wheelyard.errors import DamagedError
 from wheelyard.wheel.metadata import installed_path, read_record
 
-_BAD_PATH = re.compile(r"[\x00-\x1f\x7f\\]|^(/|[A-Za-z]:|$)|//|(^|/)\.\.?(/|$)")
+BAD_PATH = re.compile(r"[\x00-\x1f\x7f\\]|^(/|[A-Za-z]:|$)|//|(^|/)\.\.?(/|$)")
 _SCHEMES = re.compile(r"[^/]+\.data/($|(purelib|platlib|scripts|data|headers)/)")
 _UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 
@@ -17,7 +17,7 @@ _UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 def check_archive(wheel: Wheel) -> Iterator[Finding]:
     features: dict[str, list[str]] = {}
     for member in wheel.members:
-        if _BAD_PATH.search(member.name):
+        if BAD_PATH.search(member.name):
             yield Finding(Code.ARCHIVE_PATH, member.name, "This is no plain relative path")
         elif re.match(r"[^/]+\.data/", member.name) and not _SCHEMES.match(member.name):
             yield Finding(Code.ARCHIVE_PATH, member.name, "Installers know no such folder of .data")

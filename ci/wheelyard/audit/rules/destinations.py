@@ -2,10 +2,11 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from packaging.metadata import Metadata
+from packaging.metadata import Metadata, RawMetadata
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from wheelyard.audit.declared import Declared
@@ -29,9 +30,7 @@ def check_destinations(wheel: Wheel, declared: Declared, wanted: Expectations) -
 
 def pypi_refusals(wheel: Wheel, declared: Declared) -> Iterator[str]:
     """Other than size. Each completes "PyPI refuses ..."."""
-    from trove_classifiers import classifiers
-
-    name, fields = wheel.name, declared.fields
+    name = wheel.name
     if name.version.local:
         yield f"the label +{name.version.local}"
     if name.text.partition("-")[0] != name.project.replace("-", "_"):
@@ -39,15 +38,31 @@ def pypi_refusals(wheel: Wheel, declared: Declared) -> Iterator[str]:
     for platform in name.platforms:
         if not _PYPI_PLATFORM.fullmatch(platform):
             yield f"the platform {platform}"
-    for requirement in declared.requirements:
-        if requirement.url:
-            yield f"a URL as the requirement {requirement.name}"
+    names = {member.name for member in wheel.members}
+    yield from metadata_refusals(
+        declared.fields,
+        declared.unparsed_fields,
+        lambda licence: wheel.info_path(f"licenses/{licence}") in names,
+    )
+
+
+def metadata_refusals(
+    fields: RawMetadata, unparsed: Iterable[str], has_licence: Callable[[str], bool]
+) -> Iterator[str]:
+    """Yields what PyPI refuses in the metadata of a wheel or an sdist."""
+    from trove_classifiers import classifiers
+
+    for text in fields.get("requires_dist", []):
+        with suppress(InvalidRequirement):
+            if (requirement := Requirement(text)).url:
+                yield f"a URL as the requirement {requirement.name}"
     for classifier in fields.get("classifiers", []):
         if classifier not in classifiers:
             yield f"the classifier {classifier!r}"
     if len(fields.get("summary", "")) > _MAX_SUMMARY:
         yield f"a summary of more than {_MAX_SUMMARY} characters"
-    yield from _invalid_fields(wheel, declared)
+    yield from (f"the unknown or repeated field {name}" for name in unparsed)
+    yield from _invalid_fields(fields.copy(), has_licence)
     kind = fields.get("description_content_type", "text/x-rst").lower()
     if kind.startswith("text/x-rst") and (text := fields.get("description", "").strip()):
         from readme_renderer import rst
@@ -59,16 +74,13 @@ def pypi_refusals(wheel: Wheel, declared: Declared) -> Iterator[str]:
             yield "a description that is not valid reStructuredText"
 
 
-def _invalid_fields(wheel: Wheel, declared: Declared) -> Iterator[str]:
-    yield from (f"the unknown or repeated field {name}" for name in declared.unparsed_fields)
-    fields = declared.fields.copy()
+def _invalid_fields(fields: RawMetadata, has_licence: Callable[[str], bool]) -> Iterator[str]:
     licences = fields.pop("license_files", [])  # setuptools wrote these before they were standard
     try:
         version = Metadata.from_raw(fields).metadata_version
     except ExceptionGroup as group:
         yield from (f"its metadata ({error})" for error in group.exceptions)
         return
-    names = {member.name for member in wheel.members}
     for licence in licences if Version(version) >= Version("2.4") else ():
-        if wheel.info_path(f"licenses/{licence}") not in names:
-            yield f"a License-File that the wheel lacks ({licence})"
+        if not has_licence(licence):
+            yield f"a License-File that the archive lacks ({licence})"

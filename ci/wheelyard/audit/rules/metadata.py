@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from packaging.metadata import Metadata
+from packaging.metadata import Metadata, RawMetadata
 from packaging.specifiers import SpecifierSet
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
@@ -30,7 +30,8 @@ def check_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
         if name not in wheel.texts:
             yield Finding(Code.METADATA_INVALID, wheel.info_path(name), "It is missing")
     stem = wheel.info_folders[0].removesuffix(".dist-info")
-    yield from _agreement(wheel, wheel.info_folders[0], *stem.rpartition("-")[::2])
+    named = wheel.name.project, wheel.name.version
+    yield from agreement(named, wheel.info_folders[0], *stem.rpartition("-")[::2])
     for top in sorted({each.name.partition("/")[0] for each in wheel.members if "/" in each.name}):
         if top.endswith(".data") and top.lower() != f"{stem}.data".lower():
             yield Finding(Code.METADATA_MISMATCH, top, f"uv installs only {stem}.data")
@@ -42,26 +43,27 @@ def check_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
         yield from _entry_points(wheel)
 
 
-def _agreement(wheel: Wheel, file: str, project: str, version: str) -> Iterator[Finding]:
+def agreement(
+    named: tuple[str, Version], file: str, project: str, version: str
+) -> Iterator[Finding]:
+    """Compares what `file` says with the project and version in the archive's name."""
     with suppress(InvalidVersion):
-        if (canonicalize_name(project), Version(version)) == (
-            wheel.name.project,
-            wheel.name.version,
-        ):
+        if (canonicalize_name(project), Version(version)) == named:
             return
     yield Finding(
         Code.METADATA_MISMATCH,
         file,
-        f"It says {project} {version}, but the file name says "
-        f"{wheel.name.project} {wheel.name.version}",
+        f"It says {project} {version}, but the file name says {named[0]} {named[1]}",
     )
 
 
-def _core_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
-    path, fields = wheel.info_path("METADATA"), declared.fields
-    yield from _agreement(wheel, path, fields.get("name", ""), fields.get("version", ""))
+def check_core_fields(
+    named: tuple[str, Version], path: str, text: bytes, fields: RawMetadata
+) -> Iterator[Finding]:
+    """Checks what installers read of a wheel's METADATA or an sdist's PKG-INFO."""
+    yield from agreement(named, path, fields.get("name", ""), fields.get("version", ""))
     try:
-        # Installers read only these fields. The rest is a matter for PyPI.
+        # The other fields are a matter for PyPI.
         Metadata.from_raw(
             {  # type: ignore[arg-type]
                 key: value
@@ -74,16 +76,22 @@ def _core_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
         yield Finding(
             Code.METADATA_INVALID, path, "It is invalid", tuple(map(str, group.exceptions))
         )
+    try:
+        text.decode()
+    except UnicodeDecodeError:
+        yield Finding(Code.METADATA_INVALID, path, "It is not UTF-8")
+
+
+def _core_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
+    path, fields = wheel.info_path("METADATA"), declared.fields
+    named = wheel.name.project, wheel.name.version
+    yield from check_core_fields(named, path, wheel.texts["METADATA"], fields)
     if "abi3" not in {tag.abi for tag in wheel.name.tags} and (python := wheel.name.oldest_python):
         with suppress(ValueError):
             allowed = SpecifierSet(fields.get("requires_python", ""))
             if not any(f"{dotted(python)}.{patch}" in allowed for patch in range(30)):
                 problem = f"It requires Python {allowed}, but the tag is for {dotted(python)}"
                 yield Finding(Code.METADATA_MISMATCH, path, problem)
-    try:
-        wheel.texts["METADATA"].decode()
-    except UnicodeDecodeError:
-        yield Finding(Code.METADATA_INVALID, path, "It is not UTF-8")
 
 
 def _wheel_file(wheel: Wheel) -> Iterator[Finding]:

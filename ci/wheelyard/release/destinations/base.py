@@ -1,9 +1,8 @@
 """What a release asks of a destination."""
 
 import os
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,19 +26,21 @@ class Upload:
 class Destination(ABC):
     """For one version. Every method that changes something can be repeated."""
 
-    def __init__(self, place: Place, version: Version, tag: str) -> None:
-        self.place, self.version, self.tag = place, version, tag
+    def __init__(self, place: Place, version: Version, tag: str, usual: Sequence[str] = ()) -> None:
+        """`usual` names the variables of other tools whose token is meant for this destination."""
+        self.place, self.version, self.tag, self._usual = place, version, tag, usual
 
     def __str__(self) -> str:
         return self.place.name
 
     @property
-    def token_variable(self) -> str:
-        return "WHEELYARD_TOKEN_" + re.sub(r"\W", "_", self.place.name).upper()
+    def token_variables(self) -> str:
+        return " or ".join([*self._usual, self.place.token_variable])
 
-    def token(self, *usual: str) -> str | None:
-        found = (os.environ.get(name, "").strip() for name in (self.token_variable, *usual))
-        token = next(filter(None, found), None)
+    @property
+    def token(self) -> str | None:
+        names = (self.place.token_variable, *self._usual)
+        token = next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
         if token and not (token.isascii() and token.isprintable()):
             raise PublishError(f"The token for {self} has a line break or another stray character.")
         return token
@@ -55,6 +56,13 @@ class Destination(ABC):
     def is_draft(self) -> bool:
         """Whether users cannot yet see what it holds."""
         return False
+
+    def may_replace(self) -> bool:
+        """Says whether what it holds is a draft of an earlier run, which users have never seen."""
+        return False
+
+    def check_remote(self, url: str) -> None:  # noqa: B027
+        """Checks that a tag which is pushed to `url` would reach it, if it goes by tags."""
 
     def check_room(self, uploads: Sequence[Upload]) -> None:  # noqa: B027
         """That it would take these new files."""
@@ -72,8 +80,8 @@ class Destination(ABC):
     def served_sha256(self, upload: Upload) -> str | None:
         """Of what a user gets."""
 
-    def remove(self) -> None:
-        """Delete this version's files."""
+    def remove(self, files: Mapping[str, str]) -> bool:
+        """Deletes the files with these names and hashes. Says whether the tag may go too."""
         raise PublishError(f"Nothing can be removed from {self}.")
 
     def base_url(self, index_root: Path | None) -> str | None:

@@ -1,16 +1,20 @@
 """GitHub Releases: a draft that is filled, and only then published."""
 
+import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
+from packaging.version import Version
 
 from wheelyard import web
 from wheelyard.errors import PublishError
 from wheelyard.index.hosting import file_url
+from wheelyard.plan.packages import Place
 from wheelyard.release.destinations.base import Destination, Upload
 
 Json = dict[str, Any]
@@ -21,12 +25,21 @@ _MAX_NOTES = 120_000
 _BEGIN, _END = "<!-- wheelyard -->", "<!-- /wheelyard -->"
 
 
+def _api(place: Place) -> str:
+    return (place.settings.url or _API).rstrip("/")
+
+
 class GitHub(Destination):
+    def __init__(self, place: Place, version: Version, tag: str, named: Sequence[Place]) -> None:
+        """`named` are the destinations in the settings. GITHUB_TOKEN is for one server only."""
+        servers = {_api(each) for each in named if each.kind == "github"}
+        issuer = os.environ.get("GITHUB_API_URL") or (min(servers) if len(servers) == 1 else _API)
+        is_issuer = issuer.rstrip("/") == _api(place)
+        super().__init__(place, version, tag, ["GITHUB_TOKEN", "GH_TOKEN"] * is_issuer)
+
     def check_access(self) -> None:
-        if not self._token:
-            raise PublishError(
-                f"There is no token for {self}.", f"Set GITHUB_TOKEN or {self.token_variable}."
-            )
+        if not self.token:
+            raise PublishError(f"There is no token for {self}.", f"Set {self.token_variables}.")
         name = self.place.settings.repository
         if self._repository["private"]:
             raise PublishError(f"{name} is private, so pip could not download its release files.")
@@ -42,6 +55,24 @@ class GitHub(Destination):
 
     def is_draft(self) -> bool:
         return not self._release or self._release["draft"]
+
+    def may_replace(self) -> bool:
+        return self.is_draft() and _BEGIN in ((self._release or {}).get("body") or "")
+
+    def check_remote(self, url: str) -> None:
+        """A wrong address of another kind, such as an ssh alias, shows only after the push."""
+        page = self._repository["html_url"]
+        host = re.escape(urlsplit(page).hostname or "")
+        found = re.search(rf"[/@]{host}[:/](?:.*/)?([\w.-]+/[\w.-]+?)(?:\.git)?/?$", url)
+        if not found or found[1].lower() == (self.place.settings.repository or "").lower():
+            return
+        # A repository that was renamed still answers to its old name.
+        other = self._call("GET", f"{_api(self.place)}/repos/{found[1]}", may_lack=True)
+        if not other.is_success or other.json()["html_url"] != page:
+            raise PublishError(
+                f"The tag would be pushed to {found[1]}, not to {self.place.settings.repository}.",
+                "Set remote to the git remote of that repository.",
+            )
 
     def check_room(self, uploads: Sequence[Upload]) -> None:
         if uploads and self._release and self._release.get("immutable"):
@@ -78,13 +109,13 @@ class GitHub(Destination):
 
     def _upload(self, upload: Upload) -> None:
         if not self._release:
-            draft = {"tag_name": self.tag, "name": self.tag, "draft": True}
+            draft = {"tag_name": self.tag, "name": self.tag, "draft": True, "body": _BEGIN + _END}
             self._release = self._send("POST", f"{self._url}/releases", json=draft).json()
         assert self._release
         if old := self._assets.get(upload.name):
             if old["state"] == "uploaded" and self._sha256(old) == upload.sha256:
                 return
-            if old["state"] == "uploaded" and not self.is_draft():
+            if old["state"] == "uploaded" and not self.may_replace():
                 raise PublishError(f"{self} has published other bytes as {upload.name}.")
             self._send("DELETE", old["url"])
             del self._assets[upload.name]
@@ -124,23 +155,33 @@ class GitHub(Destination):
     def served_sha256(self, upload: Upload) -> str | None:
         return web.served_sha256(file_url(self.base_url(None), upload.name))
 
-    def remove(self) -> None:
+    def remove(self, files: Mapping[str, str]) -> bool:
+        """A release that also holds other files stays, with those and its tag."""
+        is_gone = True
+        for release in self._releases():
+            assets = [*self._pages(f"{release['url']}/assets")]
+            own = [each for each in assets if self._is_among(each, files)]
+            if own == assets and (own or _BEGIN in (release["body"] or "")):
+                self._call("DELETE", release["url"])
+                continue
+            is_gone = False
+            for asset in () if release.get("immutable") else own:
+                self._call("DELETE", asset["url"])
         self._forget()
-        while self._release:
-            self._call("DELETE", self._release["url"])
-            self._forget()
+        return is_gone
+
+    def _is_among(self, asset: Json, files: Mapping[str, str]) -> bool:
+        is_whole = asset["state"] == "uploaded"
+        return asset["name"] in files and (
+            not is_whole or self._sha256(asset) == files[asset["name"]]
+        )
 
     def base_url(self, index_root: Path | None) -> str:
         return f"{self._repository['html_url']}/releases/download/{self.tag}"
 
     @property
     def _url(self) -> str:
-        settings = self.place.settings
-        return f"{(settings.url or _API).rstrip('/')}/repos/{settings.repository}"
-
-    @cached_property
-    def _token(self) -> str | None:
-        return self.token("GITHUB_TOKEN", "GH_TOKEN")
+        return f"{_api(self.place)}/repos/{self.place.settings.repository}"
 
     @cached_property
     def _repository(self) -> Json:
@@ -148,11 +189,12 @@ class GitHub(Destination):
 
     @cached_property
     def _release(self) -> Json | None:
+        return min(self._releases(), key=lambda each: (each["draft"], each["id"]), default=None)
+
+    def _releases(self) -> list[Json]:
         """Only the list shows drafts, and several of those can name one tag."""
-        found = (
-            each for each in self._pages(f"{self._url}/releases") if each["tag_name"] == self.tag
-        )
-        return min(found, key=lambda each: (each["draft"], each["id"]), default=None)
+        every = self._pages(f"{self._url}/releases")
+        return [each for each in every if each["tag_name"] == self.tag]
 
     @cached_property
     def _assets(self) -> dict[str, Json]:
@@ -195,18 +237,14 @@ class GitHub(Destination):
         **request: Any,
     ) -> httpx.Response:
         usual = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-        usual |= {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        usual |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
         prepared = web.client().build_request(
             method, url, headers=usual | (headers or {}), **request
         )
         response = web.client().send(prepared, stream=stream)
         if response.status_code in ((404, 422) if may_lack else (404,) * (method == "DELETE")):
             return response
-        if (
-            response.is_success
-            and "html" in response.headers.get("content-type", "")
-            and not stream
-        ):
+        if response.is_success and not stream and response.content and not web.is_json(response):
             raise PublishError(
                 f"{url} answered with a web page.", "Check that url is GitHub's API."
             )

@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from urllib.parse import urljoin, urlsplit
 
 from packaging.utils import (
@@ -18,16 +17,16 @@ from packaging.utils import (
 )
 from packaging.version import Version
 
-from wheelyard import process, web
+from wheelyard import credentials, process, web
 from wheelyard.errors import PublishError
 from wheelyard.index.links import read_links
-from wheelyard.plan.environment import without_tokens
-from wheelyard.plan.packages import Place
+from wheelyard.plan.packages import TESTPYPI, Place
 from wheelyard.release.destinations.base import Destination, Upload
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
 _OPEN_FOR = timedelta(days=14)
 _PROJECT_LIMIT = 10 * 2**30
+_TRUSTED_PUBLISHING = ("ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
 _PASSING = re.compile(r"HTTPError: (5\d\d|429)|ConnectionError|Timeout")
 
 
@@ -48,21 +47,40 @@ class _Listed:
         return None
 
 
+def _urls(place: Place) -> tuple[str, str]:
+    """Returns the address for uploads, and that of the simple index."""
+    from twine.repository import TEST_WAREHOUSE, WAREHOUSE_WEB
+    from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
+
+    upload, site = (
+        (TEST_REPOSITORY, TEST_WAREHOUSE)
+        if place.name == TESTPYPI
+        else (DEFAULT_REPOSITORY, WAREHOUSE_WEB)
+    )
+    return place.settings.url or upload, place.settings.index_url or f"{site}simple"
+
+
+def _is_twines_own(place: Place, named: Sequence[Place]) -> bool:
+    """Says whether twine's variables can only be meant for this destination."""
+    if [each for each in named if each.kind == "pypi"] != [place]:
+        return False
+    if url := os.environ.get("TWINE_REPOSITORY_URL"):
+        return url.rstrip("/") == _urls(place)[0].rstrip("/")
+    return (os.environ.get("TWINE_REPOSITORY") or place.name) == place.name
+
+
 class PackageIndex(Destination):
-    def __init__(self, place: Place, version: Version, tag: str, *, is_only_one: bool) -> None:
-        """With several, twine's own variable would send one's password to another."""
-        super().__init__(place, version, tag)
-        self._usual_variables = ["TWINE_PASSWORD"] * is_only_one
+    def __init__(self, place: Place, version: Version, tag: str, named: Sequence[Place]) -> None:
+        """`named` are the destinations in the settings, which a trial's may not be among."""
+        super().__init__(place, version, tag, ["TWINE_PASSWORD"] * _is_twines_own(place, named))
+        self._upload_url, self._index_url = _urls(place)
 
     def check_access(self) -> None:
-        can_be_trusted = (
-            not self.place.settings.url and "ACTIONS_ID_TOKEN_REQUEST_URL" in os.environ
-        )
-        if not self._password and not can_be_trusted:
-            variables = " or ".join([*self._usual_variables, self.token_variable])
+        if not self._secrets:
             raise PublishError(
                 f"There is no token for {self}.",
-                f"Set {variables}. For trusted publishing, give the workflow `id-token: write`.",
+                f"Set {self.token_variables}. For trusted publishing, give the workflow "
+                "`id-token: write`.",
             )
 
     def held(self, projects: Collection[str]) -> dict[str, str]:
@@ -98,18 +116,20 @@ class PackageIndex(Destination):
 
     def upload(self, upload: Upload) -> None:
         command = [sys.executable, "-P", "-m", "twine", "--no-color", "upload", "--non-interactive"]
-        command += ["--disable-progress-bar", f"--repository-url={self._urls[0]}", str(upload.path)]
-        env = without_tokens(os.environ) | {"TWINE_USERNAME": self._username, "COLUMNS": "200"}
-        env |= {
-            name: value
-            for name, value in os.environ.items()
-            if re.match("ACTIONS_ID_|TWINE_CERT", name)
+        command += [
+            "--disable-progress-bar",
+            f"--repository-url={self._upload_url}",
+            str(upload.path),
+        ]
+        env = os.environ | {
+            "COLUMNS": "200",
+            "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
         }
-        env["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"
-        env |= {"TWINE_PASSWORD": self._password} if self._password else {}
+        secrets = self._secrets | credentials.named(["TWINE_CERT"])
+        secrets["TWINE_USERNAME"] = self._username
 
         def attempt() -> None:
-            finished = process.attempt(command, env=env)
+            finished = process.attempt(command, env=env, secrets=secrets)
             # Not twine's --skip-existing, which goes by the name alone.
             if not finished.status or self.held([upload.project]).get(upload.name) == upload.sha256:
                 return
@@ -129,36 +149,26 @@ class PackageIndex(Destination):
         url = web.persistently(f"find {upload.name} on {self}", listed_url)
         return web.served_sha256(url, self._auth(url))
 
-    @cached_property
-    def _urls(self) -> tuple[str, str]:
-        """For uploads, and of the simple index."""
-        from twine.repository import TEST_WAREHOUSE, WAREHOUSE_WEB
-        from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
-
-        upload, site = (
-            (TEST_REPOSITORY, TEST_WAREHOUSE)
-            if self.place.name == "testpypi"
-            else (DEFAULT_REPOSITORY, WAREHOUSE_WEB)
-        )
-        return self.place.settings.url or upload, self.place.settings.index_url or f"{site}simple"
-
     @property
-    def _password(self) -> str | None:
-        return self.token(*self._usual_variables)
+    def _secrets(self) -> dict[str, str]:
+        """These are the password, or else what twine exchanges for one in trusted publishing."""
+        if self.token:
+            return {"TWINE_PASSWORD": self.token}
+        return {} if self.place.settings.url else credentials.named(_TRUSTED_PUBLISHING)
 
     @property
     def _username(self) -> str:
-        usual = os.environ.get("TWINE_USERNAME") if self._usual_variables else None
+        usual = os.environ.get("TWINE_USERNAME") if self._usual else None
         return self.place.settings.username or usual or "__token__"
 
     def _auth(self, url: str) -> tuple[str, str] | None:
         """A private repository wants the password for reading too. No other host gets it."""
         own = self.place.settings.url
         is_own = own and urlsplit(url)[:2] == urlsplit(own)[:2]
-        return (self._username, self._password) if is_own and self._password else None
+        return (self._username, self.token) if is_own and self.token else None
 
     def _listing(self, project: str) -> list[_Listed]:
-        url = f"{self._urls[1].rstrip('/')}/{project}/"
+        url = f"{self._index_url.rstrip('/')}/{project}/"
 
         def fetch() -> list[_Listed]:
             # A private index may redirect to a public one for a project that it lacks.
