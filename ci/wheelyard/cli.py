@@ -45,6 +45,7 @@ def _add_init(parser: argparse.ArgumentParser) -> None:
     add("--torch", action="append", help="in place of the two newest, such as 2.4.1")
     add("--archs", action="append", help="in place of torch's own, such as 8.0,9.0")
     add("--source", metavar="URL", help="where the workflows install wheelyard from")
+    add("--nightly", action="store_true", help="also add a workflow that builds every night")
     add("-y", "--yes", action="store_true", help="do not ask")
     parser.set_defaults(run=_init)
 
@@ -54,7 +55,7 @@ def _init(options: argparse.Namespace) -> None:
     from wheelyard.init.proposal import Wishes
 
     wishes = Wishes(options.python or (), options.torch or (), options.archs or ())
-    adopt(Path.cwd(), wishes, options.source, yes=options.yes)
+    adopt(Path.cwd(), wishes, options.source, yes=options.yes, nightly=options.nightly)
 
 
 def _schema(_: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
 """invoke tasks. A project's tasks.py imports `ns`."""
 
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ _RELEASE = {
     "yes": "Do not ask",
     "only": _ONLY,
     "wheels": _WHEELS,
+    "remote": "The git remote to push the tag to, if the settings name none",
 }
 
 
@@ -38,11 +40,15 @@ def _root() -> Path:
     return next(found, here)
 
 
-def _plan(nightly: str = "", builder: str | None = None) -> "Plan":
+def _plan(nightly: str = "", builder: str | None = None, remote: str | None = None) -> "Plan":
     """`nightly` is the date of one."""
     from wheelyard.plan.matrix import load_plan
 
     plan = load_plan(_root(), builder=builder)
+    if remote and not plan.settings.remote:
+        from msgspec import structs
+
+        plan = replace(plan, settings=structs.replace(plan.settings, remote=remote))
     if not nightly:
         return plan
     from wheelyard.release.nightly import nightly_plan
@@ -116,12 +122,14 @@ def release(
     only: str | None = None,
     wheels: str | None = None,
     testpypi: bool = False,
+    remote: str | None = None,
 ) -> None:
     """Build, check, tag, upload and index the current version, or finish doing so."""
     from wheelyard.release.releasing import run_release
 
     with exit_on_error():
-        run_release(_plan(), only, _path(wheels), dry_run=dry_run, yes=yes, is_trial=testpypi)
+        plan = _plan(remote=remote)
+        run_release(plan, only, _path(wheels), dry_run=dry_run, yes=yes, is_trial=testpypi)
 
 
 @task(help=_RELEASE | {"date": "YYYYMMDD; by default today, in UTC"})
@@ -132,12 +140,14 @@ def nightly(
     yes: bool = False,
     only: str | None = None,
     wheels: str | None = None,
+    remote: str | None = None,
 ) -> None:
     """Release this commit as X.Y.Z.devYYYYMMDD, to the nightly channels."""
     from wheelyard.release.nightly import nightly_plan, run_nightly
 
     with exit_on_error():
-        run_nightly(nightly_plan(_plan(), date), only, _path(wheels), dry_run=dry_run, yes=yes)
+        plan = nightly_plan(_plan(remote=remote), date)
+        run_nightly(plan, only, _path(wheels), dry_run=dry_run, yes=yes)
 
 
 @task(help={"wheels": _WHEELS})
@@ -209,7 +219,7 @@ def yank(
 
 @task(
     help={
-        "event": "version-change lists none, unless that should start a release",
+        "event": "version-change or schedule, for which there may be nothing to do",
         "tag": "The pushed tag, which must be the version's",
         "tests": "The test jobs, rather than the build jobs",
         "nightly": _NIGHTLY,
@@ -222,11 +232,7 @@ def jobs(
     from wheelyard.release.jobs import jobs_as_json
 
     with exit_on_error():
-        print(
-            jobs_as_json(
-                _plan(nightly), tests=tests, for_version_change=event == "version-change", tag=tag
-            )
-        )
+        print(jobs_as_json(_plan(nightly), tests=tests, event=event, tag=tag))
 
 
 @task(

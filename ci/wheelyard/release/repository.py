@@ -18,6 +18,7 @@ from wheelyard.index.hosting import tag_of
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.version_files import tagged_versions
 from wheelyard.process import ProcessError
+from wheelyard.release.claims import CLAIM, push_claim
 from wheelyard.toolchain.lockfile import LOCK_NAME
 
 _SHOWN_CHANGES = 8
@@ -135,15 +136,18 @@ class Repository:
         urls = (self.git.ask("config", f"remote.{self.remote}.{key}") for key in ("pushurl", "url"))
         return next(filter(None, urls), self.remote)
 
-    def tag(self, tag: str, commit: str) -> None:
+    def tag(self, tag: str, commit: str, *, is_claimed: bool = True) -> None:
+        """The release workflow leaves a claimed tag to the machine that made it."""
         found = self.tagged_commit(tag)
         if not found:
-            self.git("tag", "--annotate", f"--message=Release {tag.removeprefix('v')}", tag, commit)
+            message = f"Release {tag.removeprefix('v')}" + f"\n\n{CLAIM}" * is_claimed
+            self.git("tag", "--annotate", f"--message={message}", tag, commit)
         elif found != commit:
             raise CheckError(f"{tag} is already on the commit {found[:10]}.", "Run `invoke bump`.")
 
     def push_tag(self, tag: str) -> None:
         if self.remote and tag not in self.pushed_tags():
+            push_claim(self.git, self.remote, tag)
             self.git("push", "--quiet", "--", self.remote, f"refs/tags/{tag}")
 
     def delete_tag(self, tag: str) -> None:
