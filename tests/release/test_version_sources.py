@@ -321,6 +321,18 @@ def test_a_script_for_a_newer_python_matters_only_if_it_holds_the_version(projec
     assert_bumped(project, {"pyproject.toml": STATIC, "setup.py": "new syntax\nsetup('tiny==@')"})
 
 
+def test_modules_that_all_import_each_other_are_read_once(project):
+    stars = "".join(f"from .m{each} import *\n" for each in range(11))
+    files = {f"own/m{each}.py": stars + "print(len(other))" for each in range(10)}
+    files |= {"own/__init__.py": stars, "own/m10.py": MODULE}
+    assert_bumped(project, files | {"setup.py": "import own\nsetup(version=own.__version__)"})
+
+
+def test_a_script_with_too_many_ways_to_follow_is_refused(project):
+    functions = "".join(f"def f{each}(): {f'f{each + 1}(); ' * 9}\n" for each in range(10))
+    assert_refused(project, {"setup.py": f"{functions}f0()\nsetup(version='@')"}, "too much")
+
+
 def test_reading_the_version_runs_none_of_the_script(project):
     script = 'import os\nopen("ran", "w")\nos.mkdir("ran2")\nsetup(version="@")'
     assert str(shared_version(commit(project, {"setup.py": script}).plan())) == "1.0.0"

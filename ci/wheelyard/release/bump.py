@@ -43,13 +43,9 @@ def bump(plan: Plan, wanted: str) -> None:
         for each in packages:
             if each.written:
                 Copies(each.project, each.written).check_room(version)
+        edits = version_edits(plan, version) | _dated_changelog(plan, version)
         # A submodule's files cannot be part of this commit. Its pins are left to it.
-        edits = {
-            path: content
-            for path, content in version_edits(plan, version).items()
-            if _is_in(top, path)
-        }
-        edits |= _dated_changelog(plan, version)
+        edits = {path: content for path, content in edits.items() if _is_in(top, path)}
         committer.commit(edits, f"Bump the version to {version}")
     print(f"Committed {version} to {', '.join(shown(path, plan.root) for path in edits)}.")
 
@@ -151,5 +147,5 @@ def tag(plan: Plan) -> None:
     repository.require_clean()
     version, commit = current_version(plan), repository.git("rev-parse", "HEAD")
     repository.require_forwards(version)
-    repository.tag(tag_of(version), commit)
+    repository.tag(tag_of(version), commit, is_claimed=False)
     print(f"{tag_of(version)} is on {commit[:10]}. It has not been pushed.")

@@ -125,7 +125,10 @@ class Project:
                 return self._attribute(name)
             case {"file": str(name) | [str(name)]}:
                 return version_in(self.tracer, self._file(name))
-        if (values := self.setup_keyword("version")) not in ((), (None,)):
+        values = self.setup_keyword("version")
+        if not self.tracer.take_step():
+            raise UnknownVersionError(f"{self._file('setup.py')} does too much to be followed.")
+        if values not in ((), (None,)):
             return traced_version(self.tracer, values, f"The version in {self._file('setup.py')}")
         match [each.strip() for each in self._setup_cfg_version.partition(":")]:
             case ["attr", _, name]:

@@ -6,7 +6,8 @@ it. No exception is taken to be raised.
 
 import ast
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -35,9 +36,8 @@ from wheelyard.plan.versioning.values import (
 )
 
 IMPORT_FOLDERS = ("", "src", "python")
-_MOST_CALLS = 5000
+_MOST_STEPS = 200_000
 _DEEPEST = 12
-_STARS = "*"
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Tracer:
     """The keywords of each call of `setup` that was reached."""
     _modules: dict[Path, Names] = field(default_factory=dict)
     _files: dict[Path, TextFile | None] = field(default_factory=dict)
-    _calls: int = 0
+    _steps: int = 0
     _active: list[object] = field(default_factory=list)
 
     @classmethod
@@ -98,6 +98,11 @@ class Tracer:
                 return file
         return None
 
+    def take_step(self) -> bool:
+        """Returns False once a script has taken so long that all the rest counts as unknown."""
+        self._steps += 1
+        return self._steps <= _MOST_STEPS
+
     def resolve(self, values: Values) -> Values:
         """Replaces the names of the project's own modules by what they hold."""
         return either(
@@ -111,7 +116,7 @@ class Tracer:
         module, _, name = imported.name.rpartition(".")
         if imported == Imported("os.environ"):
             return (self.environ,)
-        if imported in self._active:
+        if imported in self._active or not self.take_step():
             return (UNKNOWN,)
         self._active.append(imported)
         try:
@@ -128,12 +133,20 @@ class Tracer:
         return (UNKNOWN,) if parent or folders else (imported,)
 
     def lookup(self, names: Names, name: str) -> Values | None:
-        if name in names.bound:
-            return self.resolve(names.bound[name])
-        for module in self.resolve(names.bound[_STARS]) if _STARS in names.bound else ():
-            if isinstance(module, Names) and name in module.bound:
-                return self.resolve(module.bound[name])
+        for each in self._with_stars(names, set()):
+            if name in each.bound:
+                return self.resolve(each.bound[name])
         return self.lookup(names.outer, name) if names.outer else None
+
+    def _with_stars(self, names: Names, seen: set[Names]) -> Iterator[Names]:
+        """Yields these names, and then the modules that `import *` has added, the last first."""
+        seen.add(names)
+        yield names
+        for each in reversed(names.stars):
+            with suppress(SettingsError):
+                file = self.find_module(each.name, list(filter(None, [each.folder])))
+                if file and (module := self.module(file)) not in seen:
+                    yield from self._with_stars(module, seen)
 
     def call(self, function: Function, arguments: Sequence[Values], keywords: Names) -> Values:
         declared, scope = function.node.args, Names(outer=function.scope)
@@ -158,8 +171,7 @@ class Tracer:
         return either(frame.returned)
 
     def _enter(self, what: object, frame: "_Frame", body: Sequence[ast.stmt]) -> None:
-        self._calls += 1
-        if what in self._active or len(self._active) > _DEEPEST or self._calls > _MOST_CALLS:
+        if what in self._active or len(self._active) > _DEEPEST or not self.take_step():
             frame.returned.append(UNKNOWN)
             frame.names.is_complete = False
             return
@@ -245,8 +257,8 @@ class _Frame:
             case ast.ImportFrom(module, aliases, level):
                 folder = self.script.file.path.parents[:level][-1] if level else None
                 for each in aliases:
-                    if each.name == _STARS:
-                        self._perhaps.assign(self.names, _STARS, (Imported(module or "", folder),))
+                    if each.name == "*":
+                        self.names.stars.append(Imported(module or "", folder))
                     else:
                         imported = Imported(".".join(filter(None, [module, each.name])), folder)
                         self.assign(self.names, each.asname or each.name, (imported,))
@@ -281,6 +293,8 @@ class _Frame:
 
     def value(self, node: ast.expr) -> Values:
         match node:
+            case _ if not self.tracer.take_step():
+                return (UNKNOWN,)
             case ast.Constant(None | bool() as constant):
                 return (constant,)
             case ast.Constant(str() | int()):

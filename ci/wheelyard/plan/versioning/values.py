@@ -59,6 +59,8 @@ class Names:
     outer: "Names | None" = None
     is_complete: bool = True
     """Whether a name that is not bound here is known to be absent."""
+    stars: list["Imported"] = field(default_factory=list)
+    """The modules of its `import *` statements."""
 
 
 @dataclass(frozen=True)
