@@ -36,7 +36,7 @@ def plan_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiJob]:
         if cell.target.kind != "musa":
             merged = next((cells for cells in plan.merges if cell in cells), [cell])
             groups[min(each.group for each in merged)].append(cell)
-    jobs = [CiJob(name, _runner(cells[0]), tuple(cells)) for name, cells in groups.items()]
+    jobs = [CiJob(name, _build_runner(cells), tuple(cells)) for name, cells in groups.items()]
     once = [each for each in plan.packages if not each.is_per_cell]
     tooled = [plan.toolchain_cell(each) for each in once if each.kind == "toolchain"]
     first_jobs = [CiJob(ONCE, _runner(tooled[0]) if tooled else RUNNERS[str(LINUX)], ())] * bool(
@@ -59,14 +59,21 @@ def plan_test_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiTestJob]:
 
 
 def _test_jobs(build: CiJob, together: int) -> Iterator[CiTestJob]:
-    parts: dict[int, list[tuple[Cell, Shard]]] = defaultdict(list)
+    """Each cell is tested where its own target says, whichever cells it was built with."""
+    parts: dict[tuple[str, int], list[tuple[Cell, Shard]]] = defaultdict(list)
     for cell in build.cells:
+        runner = _runner(cell, cell.options.test_runners)
         for shard in () if cell.platform.is_windows else planned_shards(cell):
-            parts[(shard.number - 1) // together + 1].append((cell, shard))
-    for number, shards in parts.items():
+            parts[runner, (shard.number - 1) // together].append((cell, shard))
+    for number, ((runner, _), shards) in enumerate(parts.items(), 1):
         name = f"test-{build.name}" + f"-{number}of{len(parts)}" * (len(parts) > 1)
-        cell = build.cells[0]
-        yield CiTestJob(name, _runner(cell, cell.options.test_runners), build, tuple(shards))
+        yield CiTestJob(name, runner, build, tuple(shards))
+
+
+def _build_runner(cells: list[Cell]) -> str:
+    """Of merged targets, one that names a machine decides, and one for a GPU before the CPU's."""
+    usual = RUNNERS[str(cells[0].platform)]
+    return _runner(max(cells, key=lambda cell: (_runner(cell) != usual, cell.target.kind != "cpu")))
 
 
 def _runner(cell: Cell, preferred: Mapping[str, str] | None = None) -> str:
