@@ -10,7 +10,11 @@ ROOT = Path(__file__).parents[1]
 
 def generated_files() -> dict[str, str]:
     workflows = render_workflows(
-        source="./ci", branch="main", version_file="version.py", builder="cibuildwheel"
+        source="./ci",
+        branch="main",
+        version_file="version.py",
+        builder="cibuildwheel",
+        nightly=True,
     )
     return workflows | {
         "docs/settings.md": with_current_tables((ROOT / "docs/settings.md").read_text()),

@@ -3,12 +3,17 @@
 import json
 import os
 import pty
+import resource
+import shutil
+import signal
 import subprocess
+import sys
 import tomllib
 from types import SimpleNamespace
 
 import pytest
 
+from kills import killing_after
 from projects import Project, conda_programs, run
 from wheelyard.init import workflows
 from worlds import folder_content
@@ -20,15 +25,19 @@ from torch.utils.cpp_extension import CUDAExtension
 NAME = "fast-op"
 FORCE = os.getenv("FAST_OP_FORCE_BUILD", "FALSE") == "TRUE"
 raise SystemExit("never run")
-setup(name=NAME, python_requires=">=3.9,<3.13", install_requires=["einops", "Torch>=2.1,<2.10"],
+from fast_op import __version__
+setup(name=NAME, version=__version__,
+      python_requires=">=3.9,<3.13", install_requires=["einops", "Torch>=2.1,<2.10"],
       ext_modules=[CUDAExtension("op", ["op.cu"])])
 """
 OLD = '[project]\nrequires-python = "<3.10"'
 
 
-def init(project, *arguments, stdin=subprocess.DEVNULL):
+def init(project, *arguments, stdin=subprocess.DEVNULL, **options):
     command = ["wheelyard", "init", *arguments]
-    return subprocess.run(command, cwd=project.root, stdin=stdin, capture_output=True, text=True)
+    return subprocess.run(
+        command, cwd=project.root, stdin=stdin, capture_output=True, text=True, **options
+    )
 
 
 def settings_of(project):
@@ -183,6 +192,56 @@ def test_a_byte_order_mark_is_named_before_a_build_trips_over_it(project):
     settings = project.configure("cpu", torch=False).without_torch().root / "pyproject.toml"
     settings.write_text(settings.read_text(), "utf-8-sig")
     assert "byte-order mark" in project.command("nox", "-s", "build", check=False).stdout
+
+
+def test_a_nightly_is_scheduled_only_on_request(project):
+    init(project.write({"setup.py": ""}).commit())
+    assert "schedule" not in "".join(path.read_text() for path in project.root.rglob("*.yml"))
+    assert "create .github/workflows/nightly.yml" in init(project, "--nightly").stdout
+    assert "cron" in (project.root / ".github/workflows/nightly.yml").read_text()
+
+
+@pytest.fixture
+def adopted(project, tmp_path):
+    """This is what the project holds after an init that nothing disturbs."""
+    project.write({"setup.py": "", "pyproject.toml": "# mine\n", ".gitignore": "*.o\n"}).commit()
+    copy = Project(shutil.copytree(project.root, tmp_path / "copy"))
+    init(copy)
+    return folder_content(copy.root)
+
+
+def test_a_full_disk_changes_no_file(project, adopted):
+    before = folder_content(project.root)
+    done = init(project, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2048, 2048)))
+    assert (done.returncode, "File too large" in done.stderr) == (1, True)
+    assert folder_content(project.root) == before
+    init(project)
+    assert folder_content(project.root) == adopted
+
+
+def type_the_commit(project, output):
+    run("bash", "-c", output.splitlines()[-2], cwd=project.root)
+    return project.git("status", "--porcelain")
+
+
+@pytest.mark.parametrize("renames", [0, 5])
+def test_a_second_run_finishes_one_that_was_killed(project, adopted, renames):
+    code = f"{killing_after(renames)}\nfrom wheelyard.cli import main\nmain(['init', '-y'])"
+    killed = run(sys.executable, "-c", code, cwd=project.root, check=False)
+    assert killed.returncode == -signal.SIGKILL
+    assert type_the_commit(project, init(project).stdout) == ""
+    assert folder_content(project.root) == adopted
+
+
+@pytest.mark.parametrize("is_in_git", [True, False])
+def test_the_printed_command_commits_only_what_init_wrote(project, is_in_git):
+    project.write({"setup.py": "", ".gitignore": "*.yml\n" * is_in_git})
+    if is_in_git:
+        project.commit()
+    project.write({".env": "TOKEN=made-up", ".github/workflows/notes.txt": ""})
+    left = type_the_commit(project, init(project).stdout).splitlines()
+    assert left == ["?? .env", "?? .github/workflows/notes.txt"] + ["?? setup.py"] * (not is_in_git)
+    assert ".github/workflows/release.yml" in project.git("ls-files")
 
 
 def test_it_asks_on_a_terminal(project):

@@ -19,10 +19,11 @@ def read_yaml(name):
 
 
 def expand(text, context):
-    """Names, strings, ==, && and || mean in Python what they do in a workflow."""
+    """Names, strings, ==, !, && and || mean in Python what they do in a workflow."""
 
     def value(match):
         code = re.sub(r"\b[a-z]+\.[\w.]+", lambda name: repr(context.get(name[0], "")), match[1])
+        code = re.sub("!(?!=)", "not ", code)
         return str(eval(code.replace("&&", "and").replace("||", "or")))
 
     return re.sub(r"\$\{\{(.+?)\}\}", value, str(text))
@@ -76,6 +77,8 @@ class Runner:
 
     def _steps(self, steps, context, env, source):
         for step in steps:
+            if expand(step.get("if", "").replace("always()", "True"), context) == "False":
+                continue
             given = {key: expand(value, context) for key, value in step.get("with", {}).items()}
             if "run" in step:
                 own = {key: expand(value, context) for key, value in step.get("env", {}).items()}
@@ -90,6 +93,9 @@ class Runner:
     def _action(self, name, given, source):
         if name == "actions/checkout":
             run("git", "clone", "-q", "-b", "main", self.remote, source)
+            if self.context["github.ref_type"] == "tag":  # which it turns into a lightweight one
+                tag = self.context["github.ref_name"]
+                run("git", "tag", "--force", tag, f"{tag}^{{commit}}", cwd=source)
         elif name == "actions/upload-artifact":
             top, _, pattern = given["path"].partition("/")
             shutil.rmtree(self.artifacts / given["name"], ignore_errors=True)

@@ -39,10 +39,11 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/wheelyard-set-up
       - uses: ./.github/actions/wheelyard-gather
+      # Without --remote, the tag could stay on this machine, and the next run would repeat this one.
       - env:
           GITHUB_TOKEN: ${{ github.token }}
           DATE: ${{ needs.wheels.outputs.date }}
-        run: invoke nightly --yes --date "$DATE" --wheels "$RUNNER_TEMP/wheels"
+        run: invoke nightly --yes --remote origin --date "$DATE" --wheels "$RUNNER_TEMP/wheels"
       - name: Keep the default destination, a folder
         uses: actions/upload-artifact@v4
         with:

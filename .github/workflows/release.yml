@@ -2,7 +2,7 @@ name: Release
 
 on:
   push:
-    tags: ["v*"]
+    tags: ["v*"]  # starts no build if `invoke release` made or pushed it
     # Starts no job unless release-on-version-change is set. A tag ignores `paths`.
     branches: ["main"]
     paths: ["version.py"]
@@ -41,10 +41,11 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/wheelyard-set-up
       - uses: ./.github/actions/wheelyard-gather
+      # Without --remote, the tag could stay on this machine, and the next run would repeat this one.
       - env:
-          GITHUB_TOKEN: ${{ github.token }}
+          GITHUB_TOKEN: ${{ !inputs.testpypi && github.token || '' }}
           TRIAL: ${{ inputs.testpypi && 'yes' || '' }}
-        run: invoke release --yes --wheels "$RUNNER_TEMP/wheels" ${TRIAL:+--testpypi}
+        run: invoke release --yes --remote origin --wheels "$RUNNER_TEMP/wheels" ${TRIAL:+--testpypi}
       - name: Keep the default destination, a folder
         uses: actions/upload-artifact@v4
         with:

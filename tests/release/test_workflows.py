@@ -23,7 +23,7 @@ def test_actionlint_and_zizmor_pass():
 @pytest.fixture
 def runner(world):
     world.project.git("push", "-q", "origin", "HEAD:refs/heads/main")
-    event = {"github.event_name": "push", "github.ref_type": "tag", "github.ref_name": "v1.0"}
+    event = {"github.event_name": "workflow_dispatch", "github.ref_type": "branch"}
     return Runner(world.remote.root, event | {"github.token": os.environ["GITHUB_TOKEN"]})
 
 
@@ -86,23 +86,6 @@ def test_the_nightly_workflow_with_shards_as_jobs(world, runner):
     )
     runner.context |= {"github.event_name": "schedule", "inputs.date": ""}
     assert runner.planned() == runner.tests == []
-
-
-def test_a_new_version_starts_a_release_only_if_the_settings_ask(world, runner):
-    runner.context["github.ref_type"] = "branch"
-    assert runner.planned() == []
-    settings = (world.root / "pyproject.toml").read_text()
-    world.project.write({"pyproject.toml": f"{settings}release-on-version-change = true\n"})
-    world.project.commit().git("push", "-q", "origin", "HEAD:refs/heads/main")
-    assert len(runner.planned()) == 3
-    world.project.git("push", "-q", "origin", "HEAD:refs/tags/v1.0")
-    assert runner.planned() == []
-
-
-def test_a_tag_that_is_not_the_versions_starts_nothing(world):
-    done = world.invoke("jobs", "--tag", "v1.0rc1", check=False)
-    assert done.returncode == 2
-    assert "The tag is v1.0rc1, but the version is 1.0." in done.stdout
 
 
 @contextmanager

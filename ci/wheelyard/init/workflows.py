@@ -17,9 +17,15 @@ SHARED = ".github/workflows/wheelyard.yml"
 
 
 def render_workflows(
-    *, source: str, branch: str, version_file: str | None, builder: str = "", tasks: str = ""
+    *,
+    source: str,
+    branch: str,
+    version_file: str | None,
+    builder: str = "",
+    tasks: str = "",
+    nightly: bool = False,
 ) -> dict[str, str]:
-    """By their paths. `tasks` goes before the name of each invoke task."""
+    """Returns them by their paths. `tasks` goes before the name of each invoke task."""
     templates = jinja2.Environment(
         "<%", "%>", "<<", ">>", "<#", "#>",  # since GitHub has the usual marks
         loader=jinja2.PackageLoader(__package__),
@@ -39,7 +45,7 @@ def render_workflows(
     publishing = templates.get_template("publishing.yml")
     return files | {
         f".github/workflows/{kind}.yml": publishing.render(kind=kind)
-        for kind in ("release", "nightly")
+        for kind in ["release"] + ["nightly"] * nightly
     }
 
 

@@ -1,17 +1,22 @@
 """`invoke jobs` and `invoke job`: a release's builds and tests, spread over machines."""
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.git import Git
 from wheelyard.index.hosting import tag_of
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.jobs import CiJob, CiTestJob, plan_jobs, plan_test_jobs
 from wheelyard.plan.matrix import Plan
+from wheelyard.plan.nightlies import nightly_of
 from wheelyard.plan.version_files import current_version
+from wheelyard.release.claims import is_claimed
 from wheelyard.release.completing import build_slots, snapshot_of
 from wheelyard.release.nightly import is_due
+from wheelyard.release.outlets import open_index
 from wheelyard.release.repository import Repository
 from wheelyard.release.state import Release
 from wheelyard.release.stock import Stock
@@ -20,16 +25,9 @@ from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache
 
 
-def jobs_as_json(plan: Plan, *, tests: bool, for_version_change: bool, tag: str = "") -> str:
-    """A change of the version starts a release only if the settings ask, and it is not yet out."""
-    if tag and tag != tag_of(version := current_version(plan)):
-        raise SettingsError(
-            f"The tag is {tag}, but the version is {version}.", "Make tags with `invoke tag`."
-        )
-    if for_version_change and (
-        not plan.settings.release_on_version_change
-        or Repository(plan).tagged_commit(tag_of(current_version(plan)))
-    ):
+def jobs_as_json(plan: Plan, *, tests: bool, event: str = "", tag: str = "") -> str:
+    if reason := _reason_to_skip(plan, event, tag):
+        print(reason, file=sys.stderr)
         return "[]"
     if plan.nightly and not is_due(plan, plan.cells):
         return "[]"
@@ -41,6 +39,28 @@ def jobs_as_json(plan: Plan, *, tests: bool, for_version_change: bool, tag: str 
             for job in jobs
         ]
     )
+
+
+def _reason_to_skip(plan: Plan, event: str, tag: str) -> str | None:
+    if tag and is_claimed(Git(plan.root), tag):
+        return f"{tag} comes from `invoke release` on another machine."
+    if tag and tag != tag_of(version := current_version(plan)):
+        raise SettingsError(
+            f"The tag is {tag}, but the version is {version}.", "Make tags with `invoke tag`."
+        )
+    if event == "version-change":
+        if not plan.settings.release_on_version_change:
+            return "release-on-version-change is not set."
+        if Repository(plan).tagged_commit(own := tag_of(current_version(plan))):
+            return f"{own} is already a tag."
+    # An index in a folder is gone with the machine that wrote it, so only the tag can tell.
+    if event == "schedule" and not plan.settings.index.git and not open_index(plan).records():
+        repository = Repository(plan)
+        commit = repository.git("rev-parse", "HEAD")
+        for name, tagged in repository.all_tags().items():
+            if tagged == commit and nightly_of(name):
+                return f"{commit[:10]} is already out, as {name}."
+    return None
 
 
 def run_job(plan: Plan, name: str) -> None:

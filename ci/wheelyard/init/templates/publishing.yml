@@ -3,7 +3,7 @@ name: Release
 
 on:
   push:
-    tags: ["v*"]
+    tags: ["v*"]  # starts no build if `invoke release` made or pushed it
 <% if version_file %>
     # Starts no job unless release-on-version-change is set. A tag ignores `paths`.
     branches: [<< branch|tojson >>]
@@ -63,14 +63,16 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/wheelyard-set-up
       - uses: ./.github/actions/wheelyard-gather
+      # Without --remote, the tag could stay on this machine, and the next run would repeat this one.
       - env:
-          GITHUB_TOKEN: ${{ github.token }}
 <% if kind == "release" %>
+          GITHUB_TOKEN: ${{ !inputs.testpypi && github.token || '' }}
           TRIAL: ${{ inputs.testpypi && 'yes' || '' }}
-        run: invoke << tasks >>release --yes --wheels "$RUNNER_TEMP/wheels" ${TRIAL:+--testpypi}
+        run: invoke << tasks >>release --yes --remote origin --wheels "$RUNNER_TEMP/wheels" ${TRIAL:+--testpypi}
 <% else %>
+          GITHUB_TOKEN: ${{ github.token }}
           DATE: ${{ needs.wheels.outputs.date }}
-        run: invoke << tasks >>nightly --yes --date "$DATE" --wheels "$RUNNER_TEMP/wheels"
+        run: invoke << tasks >>nightly --yes --remote origin --date "$DATE" --wheels "$RUNNER_TEMP/wheels"
 <% endif %>
       - name: Keep the default destination, a folder
         uses: actions/upload-artifact@v4

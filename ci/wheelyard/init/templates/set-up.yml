@@ -14,4 +14,7 @@ runs:
       env:
         # A path or a URL. The bare name would be a stranger's package.
         WHEELYARD: << source|tojson >>
-      run: python -m pip install "${WHEELYARD:?Name the source of wheelyard in this action}"
+      # GitHub gives these to every step of a job that may publish, but only the upload needs them.
+      run: |
+        unset ACTIONS_ID_TOKEN_REQUEST_TOKEN ACTIONS_ID_TOKEN_REQUEST_URL
+        python -m pip install "${WHEELYARD:?Name the source of wheelyard in this action}"

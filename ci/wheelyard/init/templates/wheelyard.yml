@@ -44,10 +44,19 @@ jobs:
           fetch-depth: 0
           submodules: recursive
           persist-credentials: false
+      - name: Fetch what tells whether the tag is already being released
+        if: ${{ github.event_name == 'push' && github.ref_type == 'tag' }}
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          TAG: ${{ github.ref_name }}
+        # The tag itself too, since the checkout may have dropped its message.
+        run: |
+          git -c credential.helper='!gh auth git-credential' fetch --force origin \
+            "refs/tags/$TAG:refs/tags/$TAG" "refs/wheelyard/claims/*:refs/wheelyard/claims/*"
       - uses: ./.github/actions/wheelyard-set-up
       - id: plan
         env:
-          EVENT: ${{ github.event_name == 'push' && github.ref_type == 'branch' && 'version-change' || '' }}
+          EVENT: ${{ github.event_name == 'push' && github.ref_type == 'branch' && 'version-change' || github.event_name }}
           TAG: ${{ github.event_name == 'push' && github.ref_type == 'tag' && github.ref_name || '' }}
           NIGHTLY: ${{ inputs.nightly && 'yes' || '' }}
           DATE: ${{ inputs.date }}
@@ -55,7 +64,7 @@ jobs:
         run: |
           date=${NIGHTLY:+${DATE:-$(date -u +%Y%m%d)}}
           jobs=$(invoke << tasks >>jobs --event "$EVENT" --tag "$TAG" --nightly "$date")
-          tests=$(invoke << tasks >>jobs --tests --event "$EVENT" --nightly "$date")
+          tests=$(invoke << tasks >>jobs --tests --event "$EVENT" --tag "$TAG" --nightly "$date")
           printf 'jobs=%s\ntests=%s\ndate=%s\n' "$jobs" "$tests" "$date" | tee -a "$GITHUB_OUTPUT"
 
   build:
