@@ -1,6 +1,7 @@
 """Builders, platforms and CI jobs, as far as they are a matter of the plan."""
 
 import os
+import re
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from projects import REPOSITORY, run
 from wheelyard.builders import windows
 from wheelyard.builders.cibuildwheel import selection
+from wheelyard.builders.matrix import build_cells
 from wheelyard.errors import SettingsError, WheelyardError
 from wheelyard.plan.jobs import plan_jobs, plan_test_jobs
 from wheelyard.plan.matrix import make_plan
@@ -31,9 +33,9 @@ targets.musa43.torch = []
 
 @pytest.fixture
 def plan_of(tmp_path):
-    def plan_of(text, host=WITH_DOCKER, builder=None):
+    def plan_of(text, host=WITH_DOCKER, builder=None, platform=None):
         (tmp_path / "pyproject.toml").write_text(text)
-        return make_plan(tmp_path, load_settings(tmp_path), host, builder)
+        return make_plan(tmp_path, load_settings(tmp_path), host, builder, platform)
 
     return plan_of
 
@@ -67,6 +69,27 @@ def test_a_python_that_cibuildwheel_lacks_is_refused_by_name(plan_of, python):
 def test_an_impossible_platform(plan_of, platform, message):
     with pytest.raises(SettingsError, match=message):
         plan_of(f'{WIDE}targets."rocm6.4".platforms = ["{platform}"]')
+
+
+def test_another_platform_leaves_out_the_targets_that_torch_lacks_there(plan_of):
+    text = WIDE + 'merge = [{ targets = ["cu128", "rocm6.4"] }]'
+    plan = plan_of(text, platform="linux-aarch64")
+    assert {(str(cell.target), str(cell.platform)) for cell in plan.cells} == {
+        (target, "linux-aarch64") for target in ("cu118", "cu128", "cu130")
+    }
+    assert {cell for merged in plan.merges for cell in merged} <= {*plan.cells}
+    with pytest.raises(SettingsError, match=r"no rocm6\.4 build for linux-aarch64"):
+        plan_of(re.sub("targets.cu.*", "", WIDE), platform="linux-aarch64")
+
+
+def test_a_windows_cell_with_bad_settings_does_not_end_the_others(plan_of):
+    top = '[tool.wheelyard]\npython = ["3.12"]\nplatforms = ["windows-x86_64"]'
+    targets = 'targets.cu128.torch = []\ntargets.cpu = { torch = [], env.V = "{version}" }'
+    plan = plan_of(f"{top}\n{targets}", Host(Platform("windows", "x86_64")))
+    (plan.root / "setup.py").touch()
+    first, second = build_cells(plan, plan.cells)
+    assert "CUDA_PATH_V12_8 is not set" in first.log.read_text()
+    assert "env.V holds a placeholder" in str(second.error)
 
 
 def identifiers(env):

@@ -1,35 +1,16 @@
 import json
-import zipfile
 from dataclasses import replace
 
 import pytest
 
-from projects import environment_of, job_for, sandbox, write_files
+from projects import environment_of, job_for, sandbox
+from wheels import stand_in_torch
 from wheelyard.errors import SettingsError, ToolchainError
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.environment import Uv, cached_environment
 from wheelyard.toolchain.lockfile import Lock
 from wheelyard.toolchain.requests import environment_request, python_request
-
-
-def stand_in_torch(index, flavour, cuda, cxx11_abi):
-    """An index with a torch 2.6.0 that only describes itself."""
-    version, folder = f"2.6.0+{flavour}", index / flavour / "torch"
-    name, info = f"torch-{version}-py3-none-any.whl", f"torch-{version}.dist-info"
-    write_files(folder, {"index.html": f'<a href="{name}">{name}</a>'})
-    files = {
-        "torch/__init__.py": f"from . import version\n__version__ = {version!r}\n"
-        f"def compiled_with_cxx11_abi(): return {cxx11_abi}",
-        "torch/version.py": f"cuda = {cuda!r}",
-        "torch/utils/cpp_extension.py": "",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/RECORD": "",
-    }
-    with zipfile.ZipFile(folder / name, "w") as wheel:
-        for member, text in files.items():
-            wheel.writestr(member, text)
 
 
 @pytest.fixture

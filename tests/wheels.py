@@ -46,6 +46,27 @@ def make_wheel(folder, files=None, project="tiny", version="1.0", tag=TAG, **met
     return write_zip(folder / f"{project}-{version}-{tag}.whl", content)
 
 
+def stand_in_torch(index, flavour, cuda, cxx11_abi, release="2.6.0"):
+    """Adds a torch that only describes itself to an index."""
+    version, folder = f"{release}+{flavour}", index / flavour / "torch"
+    name, info = f"torch-{version}-py3-none-any.whl", f"torch-{version}.dist-info"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "index.html").open("a") as page:
+        page.write(f'<a href="{name}">{name}</a>')
+    files = {
+        "torch/__init__.py": f"from . import version\n__version__ = {version!r}\n"
+        f"def compiled_with_cxx11_abi(): return {cxx11_abi}",
+        "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}",
+        "torch/utils/cpp_extension.py": "",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    with zipfile.ZipFile(folder / name, "w") as wheel:
+        for member, text in files.items():
+            wheel.writestr(member, text)
+
+
 def findings(wheel, archs="", **wanted):
     """The messages of each code, with their files."""
     expectations = Expectations(archs=[*map(parse_arch, archs.split())], **wanted)

@@ -87,10 +87,10 @@ index = {{ git = "origin", path = "whl", url = "{github.url}/pages/whl" }}
 
 
 @contextmanager
-def running_pypiserver(folder):
-    (folder / "packages").mkdir()
+def running_pypiserver(folder, password=PASSWORD):
+    (folder / "packages").mkdir(parents=True)
     passwords = HtpasswdFile(folder / "passwords", new=True)
-    passwords.set_password("__token__", PASSWORD)
+    passwords.set_password("__token__", password)
     passwords.save()
     port = free_port()
     command = [sys.executable, "-m", "pypiserver", "run", "-i", "127.0.0.1", "-p", str(port)]

@@ -196,6 +196,15 @@ def test_windows_modules(pyd, tmp_path, imports, abi, code):
     assert list(findings(wheel)) == ([code] if code else [])
 
 
+def test_an_abi3_wheel_for_windows_is_recognised(pyd, project, tmp_path):
+    project.configure("cpu", torch=False, extra='platforms = ["windows-x86_64"]').without_torch()
+    plan, tag = project.plan(), "cp310-abi3-win_amd64"
+    outcome = Outcome.started(plan, plan.packages[0], plan.cells[0])
+    make_wheel(tmp_path / "made", pyd("python3.dll", "PyLong_FromLong"), tag=tag)
+    windows.collect(plan, outcome, tmp_path, None)
+    assert outcome.wheel.path.name == f"tiny-1.0+cpu-{tag}.whl"
+
+
 def test_a_wheel_from_cibuildwheel_for_windows_is_labelled_and_audited(pyd, project, tmp_path):
     project.configure("cpu", torch=False, extra='platforms = ["windows-x86_64"]').without_torch()
     plan, folder = project.plan(), tmp_path / "cibuildwheel"

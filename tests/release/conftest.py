@@ -5,6 +5,7 @@ import pytest
 
 from github_stand_in import TOKEN, GitHub, running_github
 from projects import Project, run
+from pure_projects import PureProject
 from wheelyard import web
 from wheelyard.builders.portable import build_sdist
 from wheelyard.builders.source import take_snapshot
@@ -23,6 +24,23 @@ def waits(monkeypatch):
     for name in ("GITHUB_API_URL", "TWINE_REPOSITORY", "TWINE_REPOSITORY_URL"):
         monkeypatch.delenv(name, raising=False)
     return waits
+
+
+@pytest.fixture
+def pure(tmp_path):
+    return PureProject(tmp_path / "my projéct")
+
+
+@pytest.fixture
+def github(pure, monkeypatch):
+    """A stand-in of its own, whose repository is the remote of `pure`."""
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    remote = Git(pure.root.parent / "remote.git")
+    with running_github(lambda tag: remote.resolve(f"{tag}^{{commit}}")) as github:
+        github.setting = (
+            f'destinations.github = {{ repository = "acme/tiny", url = "{github.url}/api" }}\n'
+        )
+        yield github
 
 
 @pytest.fixture(scope="session")

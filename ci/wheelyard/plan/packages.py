@@ -40,9 +40,10 @@ class Place:
         return "WHEELYARD_TOKEN_" + re.sub(r"\W", "_", self.name).upper()
 
     @property
-    def is_public_pypi(self) -> bool:
-        """This is true of PyPI and TestPyPI, and false of a private repository."""
-        return self.kind == "pypi" and (not self.settings.url or self.name == TESTPYPI)
+    def is_public(self) -> bool:
+        """This is true of GitHub, PyPI and TestPyPI, but not of a folder or private repository."""
+        is_pypi = self.kind == "pypi" and (not self.settings.url or self.name == TESTPYPI)
+        return is_pypi or self.kind == "github"
 
     @property
     def size_limit(self) -> int | None:

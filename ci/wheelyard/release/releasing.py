@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +24,7 @@ from wheelyard.release.outlets import index_root, open_destinations, open_index
 from wheelyard.release.repository import Repository
 from wheelyard.release.results import check_misses, misses_table
 from wheelyard.release.safekeeping import Ledger, keep_from_git_clean
-from wheelyard.release.shipment import Shipment
+from wheelyard.release.shipment import Parcel, Shipment
 from wheelyard.release.state import Release, chosen_cells, for_testpypi
 from wheelyard.release.status import print_status
 from wheelyard.release.stock import Stock
@@ -238,17 +238,17 @@ class _Run:
         if ledger := self._ledger:
             ledger.add(self.release.tag, self.release.commit)
 
-    def _summary(self, records: list[Record], url: str | None) -> str:
-        tables = self.release.plan.settings.compatibility
+    def _summary(self, records: list[Record], url: str | None, parcels: Sequence[Parcel]) -> str:
+        projects = {each.file.project for each in parcels}
         own = [
             each
             for each in records_of(records, self.release.version)
-            if each.targets and each.project in self._projects
+            if each.targets and each.project in projects
         ]
-        return summary(own, url, tables, self._on_pypi())
+        return summary(own, url, self.release.plan.settings.compatibility, self._on_pypi(parcels))
 
-    def _on_pypi(self) -> Iterator[str]:
-        for parcel in self.shipment.parcels:
+    def _on_pypi(self, parcels: Sequence[Parcel]) -> Iterator[str]:
+        for parcel in parcels:
             if parcel.destination.place.kind == "pypi" and parcel.file.is_wheel:
                 build = f" is the {parcel.label} build" if parcel.label else ""
                 checks = checks_of(self.stock.found[parcel.slot], self._reports)
@@ -264,12 +264,15 @@ class _Run:
                 ),
                 release.version,
             )
-        return f"{text}\n\n{self._summary(records, self.index.site.url)}".strip()
+        # Everyone reads the notes, so they name no private package or repository.
+        public = [each for each in self.shipment.parcels if each.destination.place.is_public]
+        return f"{text}\n\n{self._summary(records, self.index.site.url, public)}".strip()
 
     def report(self) -> None:
         root = index_root(self.index)
         url = self.index.site.url or (root.resolve().as_uri() if root else None)
-        text = f"## Released {self.release.version}\n\n{self._summary(self.index.records(), url)}\n"
+        wheels = self._summary(self.index.records(), url, self.shipment.parcels)
+        text = f"## Released {self.release.version}\n\n{wheels}\n"
         if table := misses_table(self.results.values()):
             text += f"\n{table}\n"
         print(f"\n{text}", end="")

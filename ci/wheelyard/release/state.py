@@ -223,7 +223,7 @@ def for_testpypi(plan: Plan) -> tuple[Plan, str]:
     place = named or Place(TESTPYPI, "pypi", DestinationSettings())
     if place.kind != "pypi":
         raise SettingsError(f'For a trial, destinations.{TESTPYPI} must be of kind = "pypi".')
-    public = {each.name for each in plan.places if each.is_public_pypi}
+    public = {each.name for each in plan.places if each.kind == "pypi" and each.is_public}
     packages = tuple(
         replace(each, places=(place.name,) if public.intersection(each.places) else ())
         for each in plan.packages
