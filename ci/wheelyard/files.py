@@ -92,3 +92,9 @@ def typed_path(text: str, base: Path) -> Path:
     if "\0" in text:
         raise SettingsError(f"{text!r} is not a path.")
     return Path(os.path.abspath(base / os.path.expanduser(text)))
+
+
+def files_like(folder: Path, pattern: str) -> list[Path]:
+    """Leaves out folders, and hidden files such as the `._` twins that macOS makes."""
+    found = folder.glob(pattern)
+    return sorted(path for path in found if not path.name.startswith(".") and not path.is_dir())

@@ -30,6 +30,13 @@ def test_a_hidden_edit_of_the_settings_is_refused(pure):
     assert "pyproject.toml has changes that git was told to overlook" in pure.release(status=1)
 
 
+def test_a_hidden_edit_of_the_version_is_refused(pure):
+    pure.start('version-file = "VERSION"', {"VERSION": "1.0"})
+    pure.git("update-index", "--skip-worktree", "VERSION")
+    output = pure.write({"VERSION": "2.0"}).release("--dry-run", status=1)
+    assert "The version is 2.0 in the working tree, but 1.0 in the commit" in output
+
+
 def test_the_users_git_settings_change_no_released_file(pure, tmp_path, monkeypatch):
     files = {"tiny/key.py": "KEY = 'blank'\n", "tiny/old.py": "OLD = 1\n", "tiny/sparse.py": ""}
     pure.start(files=files | {".gitattributes": "key.py filter=key\n"})
@@ -132,3 +139,13 @@ def test_a_release_candidate_and_then_the_final_release_of_one_commit(versioned_
     versioned_by_git.git("tag", "v1.0")  # to which `git describe` prefers an annotated one
     assert "Released 1.0\n" in versioned_by_git.release()
     assert [each.version for each in versioned_by_git.records()] == ["1.0", "1.0rc1"]
+
+
+@pytest.mark.parametrize("options", [["--depth=1"], ["--filter=blob:none", "--sparse"]], ids=str)
+def test_a_clone_that_lacks_history_or_files(pure, tmp_path, options):
+    pure.start().write({"tiny/data/a.txt": "all there"}).commit()
+    pure.git("config", "uploadpack.allowFilter", "true")
+    clone = PureProject(tmp_path / "clone")
+    run("git", "clone", "-q", *options, pure.root.as_uri(), clone.root)
+    clone.release()
+    assert clone.published()["tiny/data/a.txt"] == b"all there"

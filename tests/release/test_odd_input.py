@@ -164,3 +164,12 @@ def test_the_defaults_of_index_are_the_projects_from_any_folder(indexed):
     shutil.rmtree(indexed.root / "releases")
     PureProject(indexed.root / "tiny").invoke("index")
     assert len(indexed.records()) == 1
+
+
+def test_what_only_looks_like_a_wheel_and_settings_without_targets(pure):
+    pure.start()
+    make_wheel(pure.root / "dist" / WHEEL, tag=ANY)  # as an artifact of that name is unpacked
+    (pure.root / "dist" / f"._{WHEEL}").write_text("macOS keeps attributes here")
+    assert "1 of 2 planned files are here" in pure.invoke("status", "--wheels=dist")
+    pure.write({"pyproject.toml": '[tool.wheelyard]\ndefault-target = "cu121"'}).invoke("index")
+    assert [each.targets for each in pure.records()] == [("cu121",)]

@@ -91,6 +91,13 @@ def test_a_folder_that_is_meant_to_be_committed_can_be(pure):
     assert "docs/whl/cpu/tiny/index.html" in pure.commit().git("ls-files")
 
 
+def test_ignored_wheels_beside_committed_pages_survive_git_clean(pure):
+    ignored = IGNORED.replace("/releases/", "/releases/wheel-files/")
+    pure.start(files={".gitignore": ignored, "releases/README": ""}).release()
+    pure.commit().git("clean", "-qfdx")
+    assert (len(pure.records()), "tiny/__init__.py" in pure.published()) == (1, True)
+
+
 def test_a_release_stops_if_its_index_has_lost_a_version(pure):
     pure.start().release()
     shutil.rmtree(pure.root / "releases")

@@ -26,8 +26,6 @@ _AS_COMMITTED = (
 def empty_clone(top: Path, destination: Path) -> Git:
     """Makes a clone with no files, for builds that ask git. It borrows the objects."""
     Git(top)("clone", "--quiet", "--shared", "--no-checkout", "--template=", top, destination)
-    (destination / ".git/info").mkdir(exist_ok=True)
-    (destination / ".git/info/attributes").write_text("* -filter\n")
     git = Git(destination, _AS_COMMITTED)
     # `git describe` would take a release's version from a nightly's tag.
     delete_tags(git, f"{TAG_PREFIX}*")
@@ -58,6 +56,12 @@ def _entries(folder: Path, mode: str) -> dict[str, str]:
 def check_out(top: Path, commit: str, destination: Path) -> None:
     """Reads no file of the working tree. A submodule that is not checked out stays empty."""
     git = empty_clone(top, destination)
+    (destination / ".git/info").mkdir(exist_ok=True)
+    (destination / ".git/info/attributes").write_text("* -filter\n")
+    if Git(top).settings_like(r"^remote\..*\.promisor$"):
+        # A partial clone fetches the files that it lacks once something reads them.
+        nothing = Git(top)("hash-object", "-t", "tree", os.devnull)
+        Git(top)("diff", "--shortstat", "--no-renames", nothing, commit)
     git("reset", "--quiet", "--hard", commit)
     filled = fill_pointers(top, destination, git.files())
     in_batches(git, ("update-index", "--assume-unchanged"), filled)

@@ -27,7 +27,7 @@ from wheelyard.git import Git
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import DEFAULT_FOLDER
-from wheelyard.plan.version_files import version_edits
+from wheelyard.plan.version_files import shared_version, version_edits
 from wheelyard.toolchain.cache import CACHE_TAG, Cache
 
 _OUTPUT_FOLDERS = {"build", "dist", DEFAULT_FOLDER, ".nox", ".tox", ".eggs"}
@@ -58,12 +58,8 @@ def take_snapshot(
         checkout, top = folder / "checkout", repository_of(plan.root)
         if top and (chosen := commit or _unchanged_commit(top, plan)):
             snapshot = _of_commit(plan, top, chosen, checkout)
-            if commit and not snapshot.source:
-                raise CheckError(
-                    f"These links lead out of the commit, to files of this machine: "
-                    f"{listed(links_out_of(checkout))}.",
-                    "Make them relative links within the repository, or have git ignore them.",
-                )
+            if commit:
+                _require_self_contained(plan, snapshot)
         else:
             project = stage(plan.root, checkout, plan.settings.submodules, plan.outputs)
             snapshot = Snapshot(checkout, project, None)
@@ -86,6 +82,23 @@ def _of_commit(plan: Plan, top: Path, commit: str, checkout: Path) -> Snapshot:
     check_out(top, commit, checkout)
     tree = None if any(links_out_of(checkout)) else Git(checkout)("rev-parse", "HEAD^{tree}")
     return Snapshot(checkout, checkout / plan.root.relative_to(top), tree)
+
+
+def _require_self_contained(plan: Plan, snapshot: Snapshot) -> None:
+    if not snapshot.source:
+        raise CheckError(
+            "These links lead out of the commit, to files of this machine: "
+            f"{listed(links_out_of(snapshot.checkout))}.",
+            "Make them relative links within the repository, or have git ignore them.",
+        )
+    here, committed = (
+        shared_version(replace(plan, root=each)) for each in (plan.root, snapshot.project)
+    )
+    if here != committed:
+        raise CheckError(
+            f"The version is {here} in the working tree, but {committed} in the commit.",
+            "Commit the file that has it. git may have been told to overlook its changes.",
+        )
 
 
 def _refuse_byte_order_marks(plan: Plan) -> None:

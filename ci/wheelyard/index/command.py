@@ -17,7 +17,7 @@ from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.findings import counted
 from wheelyard.errors import CheckError, SettingsError
-from wheelyard.files import sha256_of, write_whole
+from wheelyard.files import files_like, sha256_of, write_whole
 from wheelyard.index.hosting import FILES, file_url, is_published, publish_file, tag_of
 from wheelyard.index.manifest import EVERY_TARGET, Record, with_records
 from wheelyard.index.probe import Probe
@@ -101,7 +101,7 @@ def _copy_into(root: Path, wheels: Sequence[tuple[Path, Record, bytes]]) -> None
 
 def _chosen(request: Request) -> dict[Path, list[str]]:
     paths, left_out = [], collections.Counter[str]()
-    for path in sorted(request.wheels.rglob("*.whl")):
+    for path in files_like(request.wheels, "**/*.whl"):
         if reason := request.objection(WheelName.parse(path.name)):
             left_out[reason] += 1
         else:

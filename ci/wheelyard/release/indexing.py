@@ -18,10 +18,10 @@ from wheelyard.index.hosting import tag_of
 from wheelyard.index.manifest import Record, records_of
 from wheelyard.index.store import FolderIndex, GitIndex, Site
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.matrix import NIGHTLY, Plan, load_plan
+from wheelyard.plan.matrix import NIGHTLY, Plan
 from wheelyard.plan.nightlies import is_nightly, nightly_of
-from wheelyard.plan.packages import DEFAULT_FOLDER
-from wheelyard.plan.settings import has_settings, parse_settings
+from wheelyard.plan.packages import DEFAULT_FOLDER, plan_packages, plan_places
+from wheelyard.plan.settings import has_settings, load_settings, parse_settings
 from wheelyard.plan.version_files import parse_version
 from wheelyard.release.outlets import open_index
 from wheelyard.release.safekeeping import keep_from_git_clean
@@ -41,9 +41,11 @@ def index_folder(
     verify: bool,
 ) -> None:
     """The project's settings are used if it has any."""
-    plan = load_plan(root) if has_settings(root) else None
-    settings = plan.settings if plan else parse_settings({})
-    packages = plan.packages if plan else ()
+    settings = load_settings(root) if has_settings(root) else parse_settings({})
+    places = plan_places(settings)
+    packages = plan_packages(settings, places)
+    # It has no cells, since a project that only indexes need not name any.
+    plan = Plan(root, settings, (), places, packages, ()) if has_settings(root) else None
     out = out or root / DEFAULT_FOLDER
     request = Request(
         wheels=wheels or root / "dist",

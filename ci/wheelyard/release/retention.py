@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelyard.errors import CheckError
+from wheelyard.files import files_like
 from wheelyard.index.manifest import EVERY_TARGET, Record, records_of
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.nightlies import is_nightly, nightly_tag
@@ -44,7 +45,7 @@ def _own_projects(plan: Plan, elsewhere: Path | None) -> set[str]:
     if stated_name(plan.root):
         return named
     folders = filter(None, [elsewhere, plan.dist.parent])
-    wheels = (path.name for folder in folders for path in folder.rglob("*.whl"))
+    wheels = (path.name for folder in folders for path in files_like(folder, "**/*.whl"))
     main = {canonicalize_name(name.partition("-")[0]) for name in wheels} - named
     return named | main if len(main) == 1 else set()
 

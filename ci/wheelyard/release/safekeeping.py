@@ -11,8 +11,8 @@ from pathlib import Path
 from wheelyard.builders.source import repository_of
 from wheelyard.errors import CheckError
 from wheelyard.git import Git
-from wheelyard.index.hosting import locked, tag_of
-from wheelyard.index.manifest import MANIFEST, Record
+from wheelyard.index.hosting import FILES, locked, tag_of
+from wheelyard.index.manifest import Record
 from wheelyard.index.store import FolderIndex, GitIndex
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.packages import DEFAULT_FOLDER
@@ -24,20 +24,24 @@ from wheelyard.release.stock import package_of
 def keep_from_git_clean(folder: Path, project: Path) -> None:
     """Makes an ignored folder an empty repository of its own, which `git clean -fdx` leaves."""
     top = repository_of(project)
-    if not top or (folder / ".git").exists() or project.is_relative_to(folder):
+    if not top or project.is_relative_to(folder) or not folder.resolve().is_relative_to(top):
         return
-    git = Git(top)
-    if not folder.resolve().is_relative_to(top) or folder.is_symlink() or git.files("--", folder):
+    git, folder = Git(top), folder.resolve()
+    if (folder / ".git").exists():
         return
+    # git cleans within any folder that has committed files, such as pages beside ignored wheels.
+    kept = next((each for each in (folder, folder / FILES) if not git.files("--", each)), None)
     with locked(folder):
-        if not git.ask("--no-literal-pathspecs", "check-ignore", "--", folder / MANIFEST):
-            if folder != project / DEFAULT_FOLDER:
+        if not kept or (kept / ".git").exists():
+            return
+        if not git.ask("--no-literal-pathspecs", "check-ignore", "--", kept / "any file"):
+            if kept != project / DEFAULT_FOLDER:
                 return  # it is there to be committed, which a repository within it would prevent
-            _exclude(git, folder.relative_to(top).as_posix())
-        if not (folder / ".git").exists():
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
-                Git(Path(draft))("init", "--quiet", "--template=")
-                Path(draft, ".git").rename(folder / ".git")
+            _exclude(git, kept.relative_to(top).as_posix())
+        kept.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=kept, prefix=".") as draft:
+            Git(Path(draft))("init", "--quiet", "--template=")
+            Path(draft, ".git").rename(kept / ".git")
 
 
 def _exclude(git: Git, folder: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelyard.errors import SettingsError
+from wheelyard.files import files_like
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
@@ -99,10 +100,10 @@ def _admits(wheel: Artifact, cell: Cell) -> bool:
 
 
 def read_files(folder: Path, *, deep: bool = False) -> list[Artifact]:
-    paths = (
-        path for suffix in (".whl", ".tar.gz") for path in folder.glob(f"{'**/' * deep}*{suffix}")
+    patterns = (f"{'**/' * deep}*{suffix}" for suffix in (".whl", ".tar.gz"))
+    files = map(
+        Artifact.read, sorted(path for each in patterns for path in files_like(folder, each))
     )
-    files = (Artifact.read(path) for path in sorted(paths) if not path.name.startswith("."))
     return [each for each in files if not each.is_merged]  # those are made anew from their parts
 
 
