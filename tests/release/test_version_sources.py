@@ -7,6 +7,7 @@ import importlib.metadata
 import json
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -135,6 +136,15 @@ def version_by_backend(tmp_path_factory):
             {"a.py": MODULE},
         ),
         (
+            "scikit-build-core",
+            DYNAMIC + "[tool.scikit-build]\nexperimental = true\n"
+            "metadata.version = { provider = 'own', provider-path = 'tools' }\n",
+            {
+                "tools/own.py": "def dynamic_metadata(f, s): return open('N').read()",
+                "N": "@",
+            },
+        ),
+        (
             "meson-python",
             DYNAMIC,
             {
@@ -158,6 +168,8 @@ SCRIPTS = {
     'common = {"version": V}\ncommon.update(zip_safe=False)\nsetup(**common)',
     "a variable that is unset": 'if os.getenv("V"):\n    v = os.getenv("V", "1.0.0")\n'
     'else:\n    v = os.environ.get("W", "@")\nsetup(version=v)',
+    "a template": 'setup(version="@+%s" % (commit() or "000"))',
+    "another template": 'setup(version="@{}".format(label()))',
     "a date after it": 'setup(version="@.dev" + today() if nightly() else "unknown")',
     "a main function": 'def main(v="1.0.0"):\n    setup(version=v)\n'
     'if __name__ == "__main__":\n    main("@")',
@@ -209,7 +221,8 @@ def test_true_copies_change_and_lookalikes_stay(project):
         "VERSION": "12.1.0\n",
         "docs/source/conf.py": 'release = "@"\nneeds_sphinx = "1.0.0"\n',
         "CMakeLists.txt": "cmake_minimum_required(VERSION 1.0.0)\n# project(a VERSION 1.0.0)\n"
-        "project(tiny\n  VERSION @ LANGUAGES C)\nset(TINY_VERSION @)\nset(ZLIB_VERSION 1.0.0)\n",
+        "project(core\n  VERSION @)\nset(TINY_VERSION @)\n"
+        "set(CORE_VERSION @)\nset(ZLIB_VERSION 1.0.0)\n",
         "uv.lock": '[[package]]\nname = "other"\nversion = "1.0.0"\n'
         '[[package]]\nname = "tiny"\nversion = "@"\nsource = { editable = "." }\n',
     }
@@ -251,6 +264,7 @@ def test_a_tuple_of_the_versions_numbers_follows(project, old, wanted, before, a
         'A, B, C = 1, 0, 0\nsetup(version=f"{A}.{B}.{C}")',
         'V = (1, 0, 0)\nsetup(version=".".join(map(str, V)))',
         'V = (1, 0, 0)\nsetup(version=".".join(str(each) for each in V[:3]))',
+        'V = eval("(1, 0, 0)")\nsetup(version=".".join([str(each) for each in V]))',
         'V = (1, 0, 0)\nsetup(version="%d.%d.%d" % V)',
         'V = (1, 0, 0)\nsetup(version="{}.{}.{}".format(*V))',
     ],
@@ -331,6 +345,13 @@ def test_modules_that_all_import_each_other_are_read_once(project):
 def test_a_script_with_too_many_ways_to_follow_is_refused(project):
     functions = "".join(f"def f{each}(): {f'f{each + 1}(); ' * 9}\n" for each in range(10))
     assert_refused(project, {"setup.py": f"{functions}f0()\nsetup(version='@')"}, "too much")
+
+
+def test_a_project_behind_a_link_is_followed_like_any_other(project, tmp_path):
+    script = HEAD + READERS["a pattern"]
+    plan = commit(project, {"setup.py": script, "own/v.py": MODULE}).plan()
+    (tmp_path / "link").symlink_to(project.root)
+    assert str(shared_version(replace(plan, root=tmp_path / "link"))) == "1.0.0"
 
 
 def test_reading_the_version_runs_none_of_the_script(project):

@@ -1,5 +1,6 @@
 """Commits new contents of files, so that a kill at any moment leaves nothing half done."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,9 +15,13 @@ from wheelyard.git import Git
 
 
 class _Change(msgspec.Struct):
-    name: str
+    path: bytes
     before: bytes
     after: bytes
+
+    @property
+    def name(self) -> str:
+        return os.fsdecode(self.path)
 
 
 class _Intent(msgspec.Struct):
@@ -55,7 +60,11 @@ class Committer:
 
     def commit(self, contents: Mapping[Path, bytes], message: str) -> None:
         changes = [
-            _Change(path.relative_to(self.git.folder).as_posix(), path.read_bytes(), content)
+            _Change(
+                os.fsencode(path.relative_to(self.git.folder).as_posix()),
+                path.read_bytes(),
+                content,
+            )
             for path, content in contents.items()
         ]
         names = {each.name for each in changes}

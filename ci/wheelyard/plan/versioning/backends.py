@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from wheelyard.errors import SettingsError
 from wheelyard.plan.versioning.documents import Document
 from wheelyard.plan.versioning.formats import literals, traced_version, version_in
+from wheelyard.plan.versioning.library import filled
 from wheelyard.plan.versioning.sites import (
     Site,
     Span,
@@ -20,7 +21,17 @@ from wheelyard.plan.versioning.sites import (
     VersionFromGitError,
 )
 from wheelyard.plan.versioning.tracing import IMPORT_FOLDERS, Tracer
-from wheelyard.plan.versioning.values import UNKNOWN, Names, Script, Text, Values, either, known
+from wheelyard.plan.versioning.values import (
+    UNKNOWN,
+    Function,
+    Names,
+    Script,
+    Text,
+    Values,
+    either,
+    known,
+    text,
+)
 
 # The backends' own defaults.
 _HATCH_PATTERN = r"""(?i)^(__version__|VERSION) *= *(['"])v?(?P<version>.+?)\2"""
@@ -242,18 +253,23 @@ class Project:
                 raise VersionFromGitError("setuptools-scm")
             case {"provider": str(provider), "input": str(path)} if provider.endswith(".regex"):
                 return self._of_regex_provider(table, path)
+            case {"provider": str(provider), "provider-path": str(folder)}:
+                file = self._file(f"{folder}/{provider}.py")
+                for each in self._variable(file, "dynamic_metadata"):
+                    if isinstance(each, Function):
+                        values = self.tracer.call(each, [text("version")], Names())
+                        return traced_version(self.tracer, values, f"The version in {file}")
         raise UnknownVersionError("No provider of scikit-build-core names a file with the version.")
 
     def _of_regex_provider(self, table: dict[str, Any], path: str) -> Site:
         found = self._search(path, table.get("regex", _SCIKIT_PATTERN))
-        parts = re.split(r"\{(\w+)\}", str(table.get("result", "{value}")))
-        pieces = [
-            self._group(found, path, int(part) + 1 if part.isdecimal() else part)
-            if index % 2
-            else part
-            for index, part in enumerate(parts)
-        ]
-        return traced_version(self.tracer, (Text(tuple(pieces)),), f"The version in {path}")
+
+        def group(field: re.Match[str]) -> Values:
+            name = int(field[1]) + 1 if field[1].isdecimal() else field[1]
+            return (Text((self._group(found, path, name),)),)
+
+        values = filled(Text((str(table.get("result", "{value}")),)), r"\{(\w+)\}", group)
+        return traced_version(self.tracer, values, f"The version in {path}")
 
     def _file(self, name: str) -> TextFile:
         if file := self.tracer.read(name):

@@ -52,9 +52,10 @@ class Copies:
                 if file := tracer.read(name):
                     yield from self._if_same(version_in(tracer, file))
         if cmake := tracer.read("CMakeLists.txt"):
+            own = re.findall(r"(?im)^\s*project\s*\(\s*([\w-]+)", cmake.text)[:1]
+            names = set(map(_letters, [*own, self.project.name or ""]))
             for name, site in cmake_variables(cmake):
-                if name.lower().replace("_", "") == (self.project.name or "").replace("-", ""):
-                    yield from self._if_same(site)
+                yield from self._if_same(site) if _letters(name) in names else ()
         for document in (self.project.pyproject, self.project.setup_cfg):
             for keys in VERSION_KEYS[:3]:
                 with suppress(SettingsError):
@@ -162,6 +163,10 @@ class Copies:
             yield replace(site, is_whole=False)
         elif site.version.release == version.release[:2]:
             yield replace(site, is_whole=False, separator=None)
+
+
+def _letters(name: str) -> str:
+    return re.sub("[-_]", "", name.lower())
 
 
 def _modules(package: Path) -> list[Path]:

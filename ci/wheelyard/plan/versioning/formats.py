@@ -184,7 +184,8 @@ def _start_of(tracer: Tracer, pieces: tuple[Piece, ...]) -> Site | None:
             break
     rest = pieces[max(2 * len(numbers) - 1, 1) :]
     following = "".join(Text((each,)).known or "?" for each in rest)
-    if re.match(r"\.?\d|\.\?", following):
+    has_label = "+" in (Text(pieces[:1]).known or "")
+    if re.match(r"\.?\d|\.\?", following) and not has_label:
         return None  # a further number, which is not written with the others
     match pieces[:1]:
         case _ if len(numbers) > 1:

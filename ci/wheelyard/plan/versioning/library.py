@@ -3,7 +3,9 @@
 import ast
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Protocol
 
@@ -33,8 +35,6 @@ _KEEPING_FUNCTIONS = frozenset(
         "int",
         "tuple",
         "list",
-        "eval",
-        "literal_eval",
         "Version",
         "parse",
         "fspath",
@@ -72,6 +72,8 @@ class Call:
         match last:
             case _ if last in _KEEPING_FUNCTIONS or name == "re.compile":
                 return first
+            case "eval" | "literal_eval":
+                return either(map(_evaluated, first))
             case "map" if first in ((Imported("str"),), (Imported("int"),)):
                 return self.argument(1)
             case "join" | "Path" | "PurePath":
@@ -97,8 +99,8 @@ class Call:
                 return (owner,)
             case Text(), "join" if items is not None:
                 return joined([part for each in items for part in ((owner,), each)][1:])
-            case Text(known=str(template)), "format":
-                return self._format(template)
+            case Text(known=str()), "format":
+                return self._format(owner)
             case Text(), "split" | "rsplit" | "partition" if known(self.argument(0)) == "+":
                 return (Items(((owner,), (UNKNOWN,))),)
             case Text(), "search" | "match" | "findall":
@@ -118,17 +120,15 @@ class Call:
                 return (None,)
         return derived((owner,))
 
-    def _format(self, template: str) -> Values:
-        parts, position = [], 0
-        for index, part in enumerate(re.split(r"\{(\w*)(?::d)?\}", template)):
-            if not index % 2:
-                parts.append(text(part))
-            elif part.isidentifier():
-                parts.append(self.keywords.bound.get(part, (UNKNOWN,)))
-            else:
-                parts.append(self.argument(int(part) if part.isdecimal() else position))
-                position += 1
-        return joined(parts)
+    def _format(self, template: Text) -> Values:
+        positions = count()
+
+        def argument(field: re.Match[str]) -> Values:
+            if field[1].isidentifier():
+                return self.keywords.bound.get(field[1], (UNKNOWN,))
+            return self.argument(int(field[1]) if field[1].isdecimal() else next(positions))
+
+        return filled(template, r"\{(\w*)(?::d)?\}", argument)
 
     def _on_path(self, path: Value, action: str) -> Values:
         if not (name := known((path,))) or "\0" in name:
@@ -181,6 +181,32 @@ def _search(pattern: Values, subject: Values, function: str) -> Values:
     return (_Match(groups, tuple(found.re.groupindex.items())),)
 
 
+def filled(template: Text, pattern: str, argument: Callable[[re.Match[str]], Values]) -> Values:
+    """Returns the template with its fields filled. What is written between them keeps its place."""
+    whole = template.known or ""
+
+    def between(start: int, end: int) -> Values:
+        match template.pieces:
+            case [Span() as span]:
+                return (Text((span.part(start, end),)),)
+        return text(whole[start:end])
+
+    parts, position = [], 0
+    for field in re.finditer(pattern, whole):
+        parts += [between(position, field.start()), argument(field)]
+        position = field.end()
+    return joined([*parts, between(position, len(whole))])
+
+
+def _evaluated(code: Value) -> Value:
+    """A tuple of numbers becomes its items. A string's quotes are dropped later."""
+    match code:
+        case Text(pieces=[Span() as span]) if re.fullmatch(r"\s*[(\[][\d,\s]+[)\]]\s*", span.text):
+            numbers = re.finditer(r"\d+", span.text)
+            return Items(tuple((Text((span.part(*each.span()),)),) for each in numbers))
+    return code
+
+
 def _path(*parts: Values) -> Values:
     names = [name for name in map(known, parts) if name is not None]
     return text(os.path.join("", *names)) if len(names) == len(parts) else (UNKNOWN,)
@@ -206,11 +232,9 @@ def operation(left: Values, operator: ast.operator, right: Values) -> Values:
             return joined([left, right])
         case ast.Div():
             return _path(left, right)
-        case ast.Mod() if template := known(left):
-            texts, filled = re.split(r"%[sdi]", template), second or (right,)
-            if len(texts) == len(filled) + 1:
-                pairs = zip(map(text, texts), (*filled, text("")), strict=True)
-                return joined(part for pair in pairs for part in pair)
+        case ast.Mod() if isinstance(template := left[0], Text) and known(left):
+            arguments = iter(second or (right,))
+            return filled(template, r"%[sdi]", lambda _: next(arguments, (UNKNOWN,)))
     return (UNKNOWN,)
 
 

@@ -59,6 +59,7 @@ class Tracer:
     @classmethod
     def of(cls, root: Path, path: str = ".", env: Mapping[str, str] | None = None) -> Self:
         """`path` is the package's folder within the project's."""
+        root = root.resolve()
         top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
         environ = Names({name: text(value) for name, value in (env or {}).items()})
         return cls(root / path, top, environ)
