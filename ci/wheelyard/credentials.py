@@ -8,12 +8,14 @@ _FOR_PUBLISHING = re.compile(
     r"(TWINE|WHEELYARD_TOKEN|ACTIONS_ID_TOKEN|UV_PUBLISH)_\w*|(GITHUB|GH)(_ENTERPRISE)?_TOKEN"
 )
 _SECRET = re.compile(
-    r"(.*_)?(TOKEN|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIALS?|(API|ACCESS|PRIVATE|SIGNING)_?KEY)(_.*)?"
-    r"|HATCH_INDEX_AUTH|WHEELYARD_REMOTE_CACHE",
+    r".*(TOKEN|SECRETS?|PASS(WORD|WD|PHRASE)|CREDENTIALS?|(API|ACCESS|PRIVATE|SIGNING)_?KEY)(_.*)?"
+    r"|.*_(AUTH|PAT)|WHEELYARD_REMOTE_CACHE",
     re.IGNORECASE,
 )
 _GIT_SETTING = re.compile(r"GIT_CONFIG_(KEY|VALUE)_(\d+)")
-_FOR_GIT = re.compile(r"(GIT|GH|GITHUB|GITLAB|GITEA|BITBUCKET|CI_JOB)_\w*")
+_FOR_GIT = re.compile(
+    r"(GIT|GH|GITHUB|GITLAB|CI_JOB|GITEA|BITBUCKET|GCM|PASSWORD_STORE|VSCODE_GIT)_\w*"
+)
 _FOR_INSTALLERS = re.compile(r"UV_INDEX_\w+_PASSWORD")
 # git fails if one of its numbered settings is missing, and ignores one that it does not know.
 _NO_SETTING = "wheelyard.withheld"

@@ -208,7 +208,8 @@ def content_of(path):
 
 
 def test_a_process_gets_a_secret_only_if_it_is_given_it(monkeypatch):
-    monkeypatch.setenv("CI_DEPLOY_PASSWORD", "marked-inherited")
+    for name in ("CI_DEPLOY_PASSWORD", "SYSTEM_ACCESSTOKEN", "GH_PAT", "openai_api_key"):
+        monkeypatch.setenv(name, "marked-inherited")
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "marked-no-secret")
     command = [sys.executable, "-c", "import os; print(os.environ)"]
     for env in (None, os.environ):

@@ -13,8 +13,10 @@ from projects import run
 from pure_projects import WHEEL, PureProject, package_files
 from wheels import make_wheel
 from wheelyard import cli
+from wheelyard.errors import CheckError
 from wheelyard.index.manifest import MANIFEST
 from wheelyard.toolchain.cache import Cache
+from wheelyard.wheel.artifact import Artifact, copy_unlabelled
 from worlds import folder_content
 
 
@@ -69,6 +71,9 @@ def test_a_damaged_cache(own_cache, indexed, capsys):
     (entry.path / "wheelyard-entry.json").write_text('{"other": 1}')
     cli.main(["cache"])
     assert "(unfinished)" in capsys.readouterr().out
+    (own_cache.root / "work").mkdir()
+    (own_cache.root / "work/.DS_Store").touch()
+    indexed.invoke("status")
     (own_cache.locks / "cache.db").write_text("rubbish" * 1000)
     assert "cache.db is damaged" in indexed.release("--dry-run", status=1)
     with pytest.raises(SystemExit):
@@ -96,6 +101,16 @@ def test_names_that_are_not_plain_text(pure):
     env = os.environ | {"PYTHONIOENCODING": "utf-8:strict"}
     assert r"to commit: caf\udce9.txt" in pure.command("invoke", "status", env=env).stdout
     assert "has changes" in pure.invoke("nightly", "--dry-run", status=1)
+
+
+def test_a_list_of_targets_that_names_none(pure):
+    assert "names no target" in pure.start().release("--only=,", status=2)
+
+
+def test_metadata_that_is_not_utf_8_where_a_label_must_be_removed(tmp_path):
+    wheel = make_wheel(tmp_path, {"INFO/METADATA": b"Author: Ren\xe9"}, version="1.0+cpu")
+    with pytest.raises(CheckError, match="METADATA is not UTF-8"):
+        copy_unlabelled(Artifact.read(wheel), tmp_path)
 
 
 INTERRUPTED = """

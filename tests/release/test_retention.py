@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from indexes import ANY
 from projects import run
 from pure_projects import IGNORED, PureProject
@@ -98,9 +100,10 @@ def test_ignored_wheels_beside_committed_pages_survive_git_clean(pure):
     assert (len(pure.records()), "tiny/__init__.py" in pure.published()) == (1, True)
 
 
-def test_a_release_stops_if_its_index_has_lost_a_version(pure):
+@pytest.mark.parametrize("lost", ["releases", "releases/wheel-files"])
+def test_a_release_stops_if_its_index_has_lost_a_version(pure, lost):
     pure.start().release()
-    shutil.rmtree(pure.root / "releases")
+    shutil.rmtree(pure.root / lost)
     assert "has lost v1.0, which it had published" in pure.set_version("1.1").release(status=1)
     assert pure.git("tag").split() == ["v1.0"]
     pure.git("switch", "-q", "--detach", "v1.0")

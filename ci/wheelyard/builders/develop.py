@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from wheelyard.builders.backend import Backend, build_requirements
@@ -54,7 +55,10 @@ def _own_environment(job: Job, path: Path, extra: Sequence[str]) -> Environment:
     wants = [*(job.lock.pins(request) or request.wants), *extra]
     python, marker = job.python.path / "bin/python", path / "wheelyard.json"
     key = [str(python), wants]
-    if not marker.exists() or json.loads(marker.read_text())["key"] != key:
+    made_for = None
+    with suppress(FileNotFoundError, ValueError):  # a kill can leave it empty
+        made_for = json.loads(marker.read_text())["key"]
+    if made_for != key:
         shutil.rmtree(path, ignore_errors=True)
         facts = job.uv.create(path, python, request.title, wants)
         marker.write_text(json.dumps({"key": key, "facts": facts}))

@@ -7,18 +7,19 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import url2pathname
 
 from wheelyard.builders.source import repository_of
 from wheelyard.errors import CheckError
 from wheelyard.git import Git
 from wheelyard.index.hosting import FILES, locked, tag_of
 from wheelyard.index.manifest import Record
+from wheelyard.index.pages import is_relative
 from wheelyard.index.store import FolderIndex, GitIndex
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.plan.version_files import released_in
 from wheelyard.release.repository import Repository
-from wheelyard.release.stock import package_of
 
 
 def keep_from_git_clean(folder: Path, project: Path) -> None:
@@ -67,10 +68,8 @@ class Ledger:
 
     def require_whole(self, records: Iterable[Record], releasing: str) -> None:
         """A lost version may be released again, since that puts it back."""
-        plan, here, pushed = self.repository.plan, self._here(), self._pushed()
-        versions = {(each.project, each.release) for each in records}
-        own = {project for project in {name for name, _ in versions} if package_of(plan, project)}
-        kept = {version for project, version in versions if project in own}
+        here, pushed = self._here(), self._pushed()
+        kept = {each.release for each in records if not self._is_gone(each)}
         lost = [tag_of(each) for each in sorted(released_in(here | pushed)) if each not in kept]
         if not lost or releasing in lost:
             return
@@ -81,6 +80,12 @@ class Ledger:
             "Restore it, with its yanks, from a backup. Or check out each tag, and release it "
             "again. To give those versions up, run:\n  " + "\n  ".join(forget),
         )
+
+    def _is_gone(self, record: Record) -> bool:
+        """Only a file that lies beside the index is looked for."""
+        if not isinstance(self.index, FolderIndex) or not is_relative(record.url):
+            return False
+        return not (self.index.root / url2pathname(record.url.partition("?")[0])).exists()
 
     @property
     def _prefix(self) -> str:

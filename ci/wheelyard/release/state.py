@@ -205,6 +205,8 @@ class Release:
 def chosen_cells(plan: Plan, only: str | None) -> Sequence[Cell]:
     known = {cell.target for cell in plan.cells}
     targets = set(map(Target.parse, words([only]))) if only else known
+    if not targets:
+        raise SettingsError(f"--only {only!r} names no target.", nearest("", map(str, known)))
     for unknown in sorted(targets - known):
         raise SettingsError(
             f"{unknown} is not one of the targets.", nearest(str(unknown), map(str, known))

@@ -129,7 +129,7 @@ class Cache:
         work = self._made("work")
         with ExitStack() as held:
             with FileLock(self.locks / "work"):
-                for old in work.iterdir():
+                for old in filter(Path.is_dir, work.iterdir()):
                     with suppress(Timeout), FileLock(old / "lock", timeout=0):
                         _remove(old)
                 path = Path(tempfile.mkdtemp(prefix="", dir=work))

@@ -141,7 +141,10 @@ def _torch_requirement(line: str) -> Requirement | None:
 
 def split_metadata(metadata: bytes) -> tuple[list[str], str]:
     # Edited by line: the email package would refold every other header.
-    headers, _, body = metadata.decode().replace("\r\n", "\n").partition("\n\n")
+    try:
+        headers, _, body = metadata.decode().replace("\r\n", "\n").partition("\n\n")
+    except UnicodeDecodeError:
+        raise DamagedError("A wheel's METADATA is not UTF-8.", "Save its text as UTF-8.") from None
     return re.split(r"\n(?![ \t])", headers.rstrip("\n")), body
 
 
