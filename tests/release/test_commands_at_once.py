@@ -30,7 +30,7 @@ def count(event, details):
 sys.addaudithook(count)
 runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 """
-MOST_STEPS = {"build": 6, "release": 30, "nightly": 50, "index": 14, "yank": 4}
+MOST_STEPS = {"build": 24, "release": 30, "nightly": 50, "index": 14, "yank": 4}
 
 
 class History:
@@ -114,6 +114,11 @@ class History:
         assert len([*self.project.root.glob("releases/wheel-files/nightly-*")]) == 1
 
 
+def steps_until_killed(chance, command):
+    """Returns 0 for never. Early steps are likelier, since a command may have little left to do."""
+    return chance.choice([0, 1, 1]) * int(chance.triangular(1, MOST_STEPS[command], 1))
+
+
 def sha256(path):
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
@@ -128,7 +133,7 @@ def test_every_listed_file_has_its_hash_and_its_commits_content(pure, seed):
     chance, history, kills = random.Random(seed), History(pure), 0
     for number, pair in enumerate(chance.sample(PAIRS, len(PAIRS)), 1):
         pure.write({"tiny/local.txt": chance.choice(["", "uncommitted"])})
-        steps = [chance.choice([0, chance.randint(1, MOST_STEPS[each])]) for each in pair]
+        steps = [steps_until_killed(chance, each) for each in pair]
         for command, child in [*zip(pair, map(history.start, pair, steps), strict=True)]:
             output = child.communicate()[0]
             assert "Traceback" not in output, output

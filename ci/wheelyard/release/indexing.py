@@ -92,7 +92,7 @@ def _require_committed(plan: Plan | None, path: Path) -> None:
         source = f"another commit than {tag}" if wheel.source else "a tree with changes"
         raise CheckError(
             f"{path} was built from {source}.",
-            "Commit, build it again, and give it a new version if this one is out.",
+            "Remove it. Then commit, and build again, under a new version if this one is out.",
         )
 
 
