@@ -21,9 +21,7 @@ from wheelyard.builders.finish import finish_wheel
 from wheelyard.builders.source import stage
 from wheelyard.builders.workspace import Job, Workspace, make_workspace
 from wheelyard.compiler.config import NESTED
-from wheelyard.compiler.stages import STAGES
 from wheelyard.toolchain.conda import conda_prefix
-from wheelyard.toolchain.cuda_home import stage_program
 from wheelyard.toolchain.requests import Request
 
 PLAIN, CCACHE, SCCACHE = "plain", "ccache", "sccache"
@@ -111,11 +109,8 @@ def _workspace(job: Job, work: Path, cache: str, env: dict[str, str]) -> Workspa
     (work / "venv").symlink_to(environment.path)
     (work / "python").symlink_to(environment.include)
     compilers = {work / "bin" / name: job.compilers.tool(name) for name in ("gcc", "g++")}
-    if toolkit := job.compilers.toolkit:
+    if job.compilers.toolkit:
         compilers[work / "cuda/bin/nvcc"] = work / "cuda/libexec/nvcc"
-        for name in STAGES:
-            (work / "cuda/libexec" / name).unlink()
-            (work / "cuda/libexec" / name).symlink_to(stage_program(toolkit, name))
     for shim, real in compilers.items():
         launcher = shutil.copy(shim, work / f"launcher-{shim.name}")
 

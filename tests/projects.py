@@ -8,7 +8,7 @@ import subprocess
 import sys
 import zipfile
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import dedent
 
@@ -208,8 +208,8 @@ def conda_programs(*wants):
         return conda_prefix(cache, Lock(None), request).path / "bin"
 
 
-def job_for(plan, cell=None, plain=False):
-    cell = cell or plan.cells[0]
+def job_for(plan, cell=None, plain=False, comparing=""):
+    cell, plan = cell or plan.cells[0], replace(plan, comparing=comparing)
     return Job(plan, cell, Cache.from_environment(), Lock.load(plan.root), plain, None, print)
 
 

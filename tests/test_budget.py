@@ -38,35 +38,19 @@ def large_machine(monkeypatch, tmp_path):
         ("1:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 96),
     ],
 )
-def test_b9_jobs_fit_the_cgroup(large_machine, membership, files, jobs):
-    assert large_machine(membership, files) == jobs
-
-
-def test_max_jobs_can_only_lower_the_budget(large_machine, monkeypatch):
-    for asked, jobs in (("2", 2), ("64", 5)):
-        monkeypatch.setenv("MAX_JOBS", asked)
-        assert large_machine("0::/", {"memory.max": 16 * GB}) == jobs
-
-
-def test_b9_jobs_and_threads_of_all_cells_share_one_budget(tmp_path):
+def test_all_compilers_share_one_budget(tmp_path):
     running, peaks, guard = [], [], threading.Lock()
 
-    def stage(own):
-        with job_slot(tmp_path, 5, own):
+    def compile_one(number):
+        with job_slot(tmp_path, 5):
             with guard:
-                running.append(own)
+                running.append(number)
                 peaks.append(len(running))
             time.sleep(0.05)
             with guard:
-                running.remove(own)
+                running.remove(number)
 
-    def compile_with_four_threads(number):
-        with job_slot(tmp_path, 5), ThreadPoolExecutor(4) as threads:
-            list(threads.map(stage, [tmp_path / f"own-{number}"] * 4))
-
-    compile_with_four_threads(0)
-    assert max(peaks) > 1
     with ThreadPoolExecutor(24) as pool:
-        list(pool.map(compile_with_four_threads, range(24)))
-    assert len(peaks) == 100
+        list(pool.map(compile_one, range(48)))
+    assert len(peaks) == 48
     assert 1 < max(peaks) <= 5

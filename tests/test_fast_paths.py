@@ -75,3 +75,26 @@ exec "$@"
         "CppExtension", f'extra_compile_args=["-wrapper", "{meet}"]', before
     )
     assert [each.outcome for each in project.build().events] == ["compiled", "compiled", "failed"]
+
+
+def test_a_command_that_the_project_wraps_is_not_put_off(project, monkeypatch):
+    """The wrapper changes a variable and a file around each command."""
+    monkeypatch.setattr("wheelyard.builders.workspace.machine_budget", lambda _: 2)
+    before = """
+        class BuildExtension(BuildExtension.with_options(use_ninja=False)):
+            def build_extensions(self):
+                original = self.compiler._compile
+                def wrapped(target, source, *rest):
+                    os.makedirs("made", exist_ok=True)
+                    open("made/v.h", "w").write("#define V 42")
+                    os.environ["CPATH"] = "made"
+                    original(target, source, *rest)
+                    assert os.path.exists(target)
+                    del os.environ["CPATH"]
+                    os.remove("made/v.h")
+                self.compiler._compile = wrapped
+                super().build_extensions()
+    """
+    project.configure("cpu").with_torch("CppExtension", before=before)
+    project.write({"answer.cpp": "#include <v.h>\nint answer() { return V; }"})
+    assert [each.outcome for each in project.build().events] == ["compiled", "compiled"]

@@ -142,6 +142,7 @@ def _run(
             cells={cell.python.abi_tag: str(cell) for cell in cells},
             source=snapshot.source,
             plain=plain,
+            comparing=plan.comparing,
             served=dict(_hand_over(servers, exchange / SERVING)),
         )
         env |= _container_variables(plan, cells[0], exchange, order)

@@ -4,6 +4,7 @@ import msgspec
 
 from wheelyard.builders.loading import Loaded
 from wheelyard.compiler.config import Event
+from wheelyard.plan.matrix import Comparing
 
 ORDER = "order.json"
 SERVING = "serving"
@@ -19,6 +20,7 @@ class Order(msgspec.Struct, kw_only=True):
     """By the ABI tag of each one's Python."""
     source: str | None
     plain: bool
+    comparing: Comparing
     served: dict[str, tuple[str, str]] = {}
     """For a cell that an earlier wheel serves, this has that wheel's cell and its file name."""
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelyard import process
-from wheelyard.audit.facts.elf import code_digest, is_host_elf
+from wheelyard.audit.facts.elf import code_digest_of
 from wheelyard.audit.facts.model import Binary
 from wheelyard.audit.facts.reading import read_folder
 from wheelyard.audit.rules.torch import FIRST_STABLE_TORCH
@@ -16,6 +16,7 @@ from wheelyard.audit.torch_release import installed_torch
 from wheelyard.builders.sealing import FinishedWheel, Sealer
 from wheelyard.builders.workspace import Workspace
 from wheelyard.compiler.config import read_events
+from wheelyard.compiler.links import LINKED
 from wheelyard.errors import CheckError
 from wheelyard.plan.versions import Numbers
 from wheelyard.wheel import archive, metadata
@@ -33,7 +34,7 @@ def finish_wheel(
     """There is a workspace for each CPU level."""
     workspace, cell = workspaces[0], workspaces[0].job.cell
     digests = {
-        _code_digest(path) for each in workspaces for path in (each.path / "linked").iterdir()
+        code_digest_of(path) for each in workspaces for path in (each.path / LINKED).iterdir()
     } - {""}
     if not digests or not _holds_binaries(raw):
         raise CheckError(f"{raw.name} holds nothing that this cell compiled.", _NOT_BUILT_HERE)
@@ -41,7 +42,7 @@ def finish_wheel(
     tree = workspace.path / "wheel"
     archive.unpack(repaired, tree)
     binaries = read_folder(tree)
-    _require_own(binaries, {name for name in binaries if _code_digest(tree / name) in digests})
+    _require_own(binaries, {name for name in binaries if code_digest_of(tree / name) in digests})
     for name, binary in binaries.items():
         _relocate(workspace, tree, name, binary)
     floor = _floor(workspace, cell.torch.minor) if cell.torch else None
@@ -52,11 +53,6 @@ def sealer_of(workspace: Workspace) -> Sealer:
     job, environment = workspace.job, workspace.environment
     torch = installed_torch(environment.site / "torch") if environment.torch else None
     return Sealer(job.plan, job.cell, torch, environment.torch_libraries)
-
-
-def _code_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return code_digest(file) if is_host_elf(file.read(20)) else ""
 
 
 def _holds_binaries(wheel: Path) -> bool:

@@ -5,6 +5,7 @@ Every step is the local builder's. Only the compilers, the toolkit and the Pytho
 
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -27,6 +28,7 @@ _ABI_TAG = "import sys; print('cp%d%d%s' % (*sys.version_info[:2], sys.abiflags)
 def main(exchange: Path, python: Path, out: Path) -> int:
     order = msgspec.json.decode((exchange / ORDER).read_bytes(), type=Order)
     plan = load_plan(_CHECKOUT / order.project, builder=IN_IMAGE, platform=order.platform)
+    plan = replace(plan, comparing=order.comparing)
     name = order.cells[process.read([python, "-c", _ABI_TAG], f"run {python}").strip()]
     prefix = python.parents[1].resolve()  # as its own flags spell it
     use_common_flags(prefix)

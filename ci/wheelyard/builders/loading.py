@@ -5,13 +5,14 @@ import fnmatch
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelyard import process
 from wheelyard.audit.facts.model import Binary
 from wheelyard.audit.names import demangled
 from wheelyard.builders.finish import DRIVER_LIBRARIES
+from wheelyard.builders.registration import check_registered, library_to_watch
 from wheelyard.builders.sealing import FinishedWheel
 from wheelyard.builders.workspace import INJECTED, Workspace
 from wheelyard.errors import CheckError
@@ -32,6 +33,10 @@ class Loaded:
     not_loaded: dict[str, str]
     """Files that need something this machine lacks, and what that is."""
     used_driver_stub: bool
+    registered: int = 0
+    """The kernels and variables that were seen to be registered, and have GPU code."""
+    not_watched: list[str] = field(default_factory=list)
+    """Loaded files with CUDA code whose registrations could not be seen."""
 
 
 def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
@@ -52,11 +57,18 @@ def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
         # Bundled libraries are loaded through the modules that need them.
         if not path.partition("/")[0].endswith(".libs")
     }
-    files = [[str(site / path), _module(path, binary)] for path, binary in libraries.items()]
+    watched = {
+        path: library_to_watch(workspace, site / path, binary)
+        for path, binary in libraries.items()
+        if binary.gpu_code and job.cell.target.is_cuda
+    }
+    files = [
+        [str(site / path), _module(path, binary), str(watched.get(path) or "")]
+        for path, binary in libraries.items()
+    ]
     request = workspace.path / "load.json"
-    request.write_text(
-        json.dumps({"site": str(site), "torch": bool(environment.torch), "files": files})
-    )
+    tools = {"torch": bool(environment.torch), "patchelf": str(job.compilers.tool("patchelf"))}
+    request.write_text(json.dumps({"site": str(site), "files": files, **tools}))
     stubs = _driver_stubs(workspace, wheel)
     env = {"PATH": workspace.variables["PATH"], "HOME": str(workspace.path / "tmp")}
     outside = stubs or (job.compilers.rocm and job.compilers.rocm / "lib")
@@ -64,11 +76,16 @@ def load_wheel(workspace: Workspace, wheel: FinishedWheel) -> Loaded:
     command: process.Command = [environment.python, "-I", INJECTED / "load_modules.py", request]
     process.run(command, "load the wheel", cwd=workspace.path / "tmp", env=env, log=job.log)
 
+    registered = 0
     for number, path in enumerate(libraries):
         step, error = json.loads(Path(f"{request}.{number}").read_text())
         if error:
             not_loaded[path] = _excuse(workspace, path, step, error.replace(f"{site}/", ""))
-    return Loaded([path for path in libraries if path not in not_loaded], not_loaded, bool(stubs))
+        elif library := watched.get(path):
+            registered += check_registered(path, library, Path(f"{request}.{number}.registered"))
+    loaded = [path for path in libraries if path not in not_loaded]
+    not_watched = [path for path in loaded if path in watched and not watched[path]]
+    return Loaded(loaded, not_loaded, bool(stubs), registered, not_watched)
 
 
 def _beyond_this_cpu(workspace: Workspace, wheel: FinishedWheel) -> Iterator[tuple[str, str]]:

@@ -78,6 +78,11 @@ def print_summary(outcomes: Sequence[Outcome], unbuildable: Sequence[Cell]) -> N
     for outcome in outcomes:
         for path, reason in outcome.loaded.not_loaded.items() if outcome.loaded else ():
             console.print(f"{outcome.cell}: {path} was not loaded: {reason}", style="yellow")
+        for path in outcome.loaded.not_watched if outcome.loaded and not outcome.served_by else ():
+            text = f"{path} has its own CUDA runtime and was not linked here"
+            console.print(
+                f"{outcome.cell}: {text}, so its kernels' names were not checked", style="yellow"
+            )
         for each in outcome.wheel.findings if outcome.wheel and not outcome.served_by else ():
             text = f"{each.severity} {each.code} in {each.file}: {each.waiver or each.message}"
             console.print(f"{outcome.cell}: {text}", style="yellow")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from wheelyard import credentials
-from wheelyard.compiler.keys import NVCC_VARIABLES
+from wheelyard.compiler.nvcc import NVCC_VARIABLES
 from wheelyard.compiler.store import REMOTE_CACHE
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.builders import IN_IMAGE

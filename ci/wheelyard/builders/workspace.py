@@ -13,14 +13,13 @@ from wheelyard.builders.variables import build_variables
 from wheelyard.compiler.budget import machine_budget
 from wheelyard.compiler.config import LauncherConfig
 from wheelyard.compiler.shims import launcher_digest, prepare_launcher, write_shim
-from wheelyard.compiler.stages import STAGES
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.cpu import BASELINE, CpuLevel, cpu_levels
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.version_files import version_variables
 from wheelyard.toolchain.cache import Cache, Entry
 from wheelyard.toolchain.compilers import BINUTILS, Compilers, get_compilers
-from wheelyard.toolchain.cuda_home import make_cuda_home, make_rocm_home, stage_program
+from wheelyard.toolchain.cuda_home import make_cuda_home, make_rocm_home
 from wheelyard.toolchain.cxx_runtime import ADDITIONS, write_link_scripts
 from wheelyard.toolchain.environment import Environment, Uv, cached_environment
 from wheelyard.toolchain.lockfile import Lock
@@ -119,8 +118,6 @@ def make_workspace(
             static_cudart=bool(job.cell.options.static_cudart),
         )
         write_shim(path, path / "cuda/bin/nvcc", "nvcc")
-        for stage in STAGES:
-            write_shim(path, path / "cuda/libexec" / stage, stage)
     variables = build_variables(
         job.cell,
         path,
@@ -147,7 +144,6 @@ def _launcher_config(
     roots = {
         "work": path,
         "src": source,
-        "narrowed": path / "narrowed",
         "toolchain": compilers.prefix,
         "python": environment.include,
         "env": environment.path,
@@ -162,16 +158,16 @@ def _launcher_config(
         if compilers.toolkit != compilers.prefix:
             roots["toolkit"] = compilers.toolkit
         tools["nvcc"] = path / "cuda/libexec/nvcc"
-        tools |= {stage: stage_program(compilers.toolkit, stage) for stage in STAGES}
         link_after += [f"-L{path}/cuda/lib64", f"-L{path}/cuda/lib64/stubs"]
     if compilers.rocm:
         roots |= {"rocm": path / "rocm", "toolkit": compilers.rocm}
         tools["hipcc"] = compilers.rocm / "bin/hipcc"
+    identity = f"{launcher_digest()} {compilers.identity} {torch} {nvidia}"
     return LauncherConfig(
         work=str(path),
         tools={name: str(tool) for name, tool in tools.items()},
         roots={name: str(folder) for name, folder in roots.items()},
-        identity=f"{launcher_digest()} {compilers.identity} {torch} {nvidia}",
+        identity=identity,
         cxx11_abi=torch.cxx11_abi if torch else None,
         package_headers=str(compilers.prefix / "include"),
         link_before=[f"-L{path}/link"],
@@ -180,14 +176,25 @@ def _launcher_config(
         cpu_flags=job.level.flags if job.level else [],
         cpu_modules=[name.rpartition(".")[2] for name in job.level_modules],
         hip_flags=_hip_flags(compilers) if compilers.rocm else [],
+        outlines=str(_outlines(job, identity) / "outlines") if torch else "",
         objects=str(job.cache.objects),
         objects_limit=job.cache.objects_limit,
         locks=str(job.cache.locks),
         jobs=job.jobs,
         plain=job.plain,
+        comparing=job.plan.comparing,
         real_paths=not source.is_relative_to(path),
         image_folders=[] if compilers.old_runtime else ["/usr/", "/opt/rh/"],
     )
+
+
+def _outlines(job: Job, identity: str) -> Path:
+    def create(path: Path) -> dict[str, object]:
+        path.mkdir()
+        return {}
+
+    title = f"an outline of the headers of torch {job.cell.torch}"
+    return job.cache.entry("outlines", identity, title, create).path
 
 
 def _hip_flags(compilers: Compilers) -> list[str]:

@@ -48,9 +48,9 @@ def _numbers(group: Path, *names: str) -> list[int]:
 
 
 @contextmanager
-def job_slot(locks: Path, budget: int, own: Path | None = None) -> Iterator[None]:
-    """Wait for a slot. `own` shares out one that a parent holds. A killed holder frees its slot."""
-    slots = [*filter(None, [own]), *(locks / f"slot-{number}" for number in range(budget))]
+def job_slot(locks: Path, budget: int) -> Iterator[None]:
+    """Wait for a slot. A killed holder frees its slot."""
+    slots = [locks / f"slot-{number}" for number in range(budget)]
     with ExitStack() as held:
         while not any(_take(held, slot) for slot in slots):
             time.sleep(_POLL_SECONDS)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
+_HEADER_SUFFIXES = (".h", ".hh", ".H", ".hp", ".hxx", ".hpp", ".HPP", ".h++", ".tcc")
 
 _OUTPUT = ("-o", "--output-file")
 _DEPFILE = ("-MF", "--dependency-output")
@@ -34,11 +35,21 @@ _TAKES_VALUE = {
     *ARCH,
     *HIP_ARCH,
     *_OPTIONS_FILE,
-    *("-D", "-U", "-x", "-L", "-include", "-imacros", "--pre-include", "--compiler-options"),
+    *(
+        "-D",
+        "-U",
+        "-x",
+        "--optimize",
+        "-L",
+        "-include",
+        "-imacros",
+        "--pre-include",
+        "--compiler-options",
+    ),
     *("-Xcompiler", "-Xlinker", "-Xassembler", "-Xpreprocessor", "-Xptxas", "-Xcudafe", "-Xfatbin"),
 }
 _JOINED = re.compile(
-    r"(-[IDULo]|-M[FTQ]|-isystem|-iquote|-idirafter)(?!ptf|dir|pt-|bjtemp|ptix)(.+)"
+    r"(-[IDULox]|-M[FTQ]|-isystem|-iquote|-idirafter)(?!ptf|dir|pt-|bjtemp|ptix)(.+)"
 )
 _NO_OBJECT = {"-E", "-S", "-M", "-MM", "-fsyntax-only", "--dryrun", "-dryrun", "-###"}
 COMPILE = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
@@ -49,7 +60,12 @@ _UNCACHEABLE = re.compile(
     r"|-fauto-profile|-fbranch-prob|-gsplit-dwarf|--?save-temps|--?keep\b|-fplugin|--?specs|-B"
     r"|-fpch|-Winvalid-pch|-fmodule|-fdump|-fstack-usage|-fcallgraph|-fopt-info|-fsave-opt"
     r"|-aux-info|--?time\b|--?fdevice-time|--?odir|--output-directory|--?objtemp|--objdir)"
+    # These change the preprocessor's output, or put source text in the object.
+    r"|(?:^|[\s,=])(-[CP]|-CC|-d[DIMNU]|-fdirectives-only|-fpreprocessed|-traditional\S*"
+    r"|--?s(ou)?rce?-in-ptx|-[fg]embed\S*|-f(input|exec)-charset\S*|-remap|-I-|c\S*-header)(?![^\s,])"
 )
+# A file that these name is read by the preprocessor, or not at all.
+_NO_OTHER_FILE = ("-D", "-U", "-include", "-imacros", "--pre-include", *HOST_COMPILER)
 
 
 @dataclass(frozen=True)
@@ -80,9 +96,14 @@ class Compile:
 
     @property
     def uncacheable_flag(self) -> str | None:
+        """A flag that is known to ask for more than the text, or that names any other file."""
         for flag in self.flags:
-            if flag.name != "-D" and _UNCACHEABLE.search(" ".join(flag.words)):
-                return " ".join(flag.words)
+            text = " ".join(flag.words)
+            if flag.name != "-D" and _UNCACHEABLE.search(text):
+                return text
+            is_forced = flag.name in _NO_OTHER_FILE or re.search(r"-(include|imacros)\b", text)
+            if not is_forced and any(map(os.path.isfile, re.split(r"[\s,=]", text))):
+                return text
         return None
 
 
@@ -130,11 +151,28 @@ def is_source(flag: Flag) -> bool:
     return not flag.name.startswith("-") and flag.name.endswith(SOURCE_SUFFIXES)
 
 
+def is_precompiling(flags: Sequence[Flag]) -> bool:
+    """Tells whether every input is a header, which gcc then precompiles, with `-c` or without."""
+    language, kinds = "none", set()
+    for flag in flags:
+        if flag.name == "-x":
+            language = flag.value or "none"
+        elif not flag.name.startswith("-"):
+            is_header = flag.name.endswith(_HEADER_SUFFIXES) if language == "none" else False
+            kinds.add(is_header or language.endswith("-header"))
+    return kinds == {True}
+
+
+def for_host(tool: str, *flags: str) -> list[str]:
+    """Returns gcc's flags as `tool` takes them."""
+    return ["-Xcompiler=" * (tool == "nvcc") + flag for flag in flags]
+
+
 def linked_output(flags: Sequence[Flag]) -> str | None:
     """The file that this command links, if it links one."""
     names = {flag.name for flag in flags}
     has_inputs = any(not name.startswith("-") for name in names)
-    if names & (COMPILE | _NO_OBJECT) or not has_inputs:
+    if names & (COMPILE | _NO_OBJECT) or not has_inputs or is_precompiling(flags):
         return None
     return _last(flags, _OUTPUT, "a.out")
 

@@ -1,176 +1,198 @@
 """One source file's way to its object: from the cache, narrowed, or compiled as asked."""
 
-import os
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+import gc
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
 
-from wheelyard import process
-from wheelyard.compiler import keys, stages
-from wheelyard.compiler.budget import job_slot
-from wheelyard.compiler.command import ARCH, COMPILE, HIP_ARCH, HOST_COMPILER, Compile
-from wheelyard.compiler.config import NESTED, LauncherConfig, absolute
-from wheelyard.compiler.depfile import read_depfile
-from wheelyard.compiler.narrowing import BINDING, Unit
-from wheelyard.compiler.overlays import overlays_for
-from wheelyard.compiler.preprocessed import Preprocessed
-from wheelyard.compiler.store import Built, ObjectStore
+from wheelyard.compiler.command import HIP_ARCH, HOST_COMPILER, Compile
+from wheelyard.compiler.config import LauncherConfig, absolute, digest_of
+from wheelyard.compiler.drivers import CachingDriver, Driver, Gcc, Hipcc, Pass
+from wheelyard.compiler.inputs import Found, Inputs
+from wheelyard.compiler.nvcc import Nvcc
+from wheelyard.compiler.preprocessed import Preprocessed, Text
+from wheelyard.compiler.records import Records
+from wheelyard.compiler.store import ObjectStore, Stored
+from wheelyard.process import Finished
+
+# Before gcc 14, these change macros such as __AVX2__ when it compiles, but not under -E.
+_CHANGES_MACROS = re.compile(r"\n#pragma GCC (target|optimize)")
+_NARROWED = "narrowed"
+_FIRST_ERROR = re.compile(r"\berror[^:\n]*: (.{,100})")
 
 
 @dataclass(frozen=True)
 class Result:
     outcome: Literal["hit", "compiled", "failed"]
-    built: Built
+    messages: str
+    inputs: list[str]
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Compilation:
-    config: LauncherConfig
-    command: Compile
-    scratch: Path
+def compile_file(config: LauncherConfig, command: Compile, scratch: Path) -> Result:
+    if config.plain and config.comparing:  # what the shortcuts are held to
+        return _as_asked(Driver(config, command, scratch), "untouched")
+    if flag := command.uncacheable_flag:
+        return _as_asked(Driver(config, command, scratch), f"not cached: {flag}")
+    driver = {"nvcc": Nvcc, "hipcc": Hipcc}.get(command.tool, Gcc)(config, command, scratch)
+    if isinstance(driver, Nvcc) and not driver.list_steps():
+        return _as_asked(Driver(config, command, scratch), "not cached: nvcc's steps are unknown")
+    gc.disable()  # which would go over every declaration many times, and free nothing
+    return _Compilation(driver).run()
+
+
+def _as_asked(driver: Driver, note: str) -> Result:
+    finished, read = driver.compile_source()
+    return _result(finished, read, note)
+
+
+def _result(finished: Finished, read: Iterable[str], note: str) -> Result:
+    outcome: Literal["failed", "compiled"] = "failed" if finished.status else "compiled"
+    return Result(outcome, finished.output, list(dict.fromkeys(map(absolute, read))), note)
+
+
+@dataclass
+class _Compilation:
+    driver: CachingDriver
+    messages: str = ""
+    """The preprocessor's."""
+
+    def __post_init__(self) -> None:
+        self.config, self.command = self.driver.config, self.driver.command
+        self.store = ObjectStore(self.config, self.driver.scratch)
+        # By the file system's clock, which may lag behind the process's.
+        self.started_ns = self.driver.scratch.stat().st_ctime_ns
 
     def run(self) -> Result:
-        reason = "shortcuts are off" if self.config.plain else self._uncacheable()
-        if reason:
-            with self._slot():
-                return self._compile(f"not cached: {reason}")
-        store = ObjectStore(self.config, self.scratch, keys.cache_key(self.config, self.command))
-        # Another cell may be compiling this very object. Wait for it, then look.
-        with self._object_lock(store.key):
-            if built := store.fetch(self.command.output):
-                return Result("hit", built)
-            started = time.time_ns()
-            with self._slot():
-                result = self._compile_narrowest()
-            if result.outcome == "failed":
-                return result
-            if reason := keys.unsafe_to_keep(self.config, result.built.inputs, started):
-                return Result("compiled", result.built, f"not cached: {reason}")
-            store.keep(self.command.output, result.built)
-            return result
+        if reason := self._uncacheable():
+            return self._uncached(reason)
+        if not (inputs := Inputs.of(self.config, self.driver.question, self.driver.env)):
+            return self._uncached("its search path is unknown")
+        records = Records(self.store, digest_of(["records", self._command_key]), inputs)
+        if match := records.matching():
+            record, found = match
+            if hit := self._fetch(record.object_key, found):
+                return replace(hit, messages=record.messages + hit.messages)
+        if not self._units:
+            return self._uncached("it could not be preprocessed")
+        inputs.forget()
+        found = inputs.found(inputs.lookups(self._units))
+        if reason := found.objection(self.started_ns) or self._changes_macros():
+            return self._uncached(reason)
+        result, key = self._compile_narrowest(inputs, found)
+        # A compiler that reads the source file repeats what the preprocessor said.
+        before = self.messages * (self.driver.takes_text or result.note == _NARROWED)
+        if key and found.is_complete(self._units, self.driver.passes[0].words):
+            records.add(found, key, before)
+        return replace(result, messages=before + result.messages)
 
     def _uncacheable(self) -> str | None:
+        if self.config.plain:
+            return "shortcuts are off"
         if other := self.command.values(HOST_COMPILER):
             return f"it uses the host compiler {other[-1]}"
         if self.command.tool == "hipcc" and not self.command.values(HIP_ARCH):
             return "it takes its architectures from this machine"
-        return self.command.uncacheable_flag
+        return None
 
-    @property
-    def _is_binding(self) -> bool:
-        source = Path(self.command.source)
-        return source.is_file() and bool(BINDING.search(source.read_text(errors="replace")))
+    def _changes_macros(self) -> str | None:
+        for file, text in self._units[0].parts if self.command.tool != "hipcc" else ():
+            if (found := _CHANGES_MACROS.search(text)) and not self.config.is_provided(file):
+                return f"{Path(file).name} has {found[0].strip()}"
+        return None
 
-    def _object_lock(self, key: str) -> FileLock:
-        # Each Python needs its own binding, so those do not wait for one another.
-        folder = self.scratch if self._is_binding else Path(self.config.locks)
-        return FileLock(folder / f"object-{key[:3]}")
+    def _uncached(self, reason: str) -> Result:
+        note = f"not cached: {reason}"
+        if not self.driver.takes_text:
+            return _as_asked(self.driver, note)
+        if not self._units:
+            return Result("failed", self.messages, [], note)
+        finished = self.driver.compile([unit.render() for unit in self._units])
+        read = sorted(file for unit in self._units for file in unit.files)
+        return _result(Finished(finished.status, self.messages + finished.output), read, note)
 
-    def _slot(self) -> AbstractContextManager[None]:
-        return job_slot(Path(self.config.locks), self.config.jobs)
+    @cached_property
+    def _command_key(self) -> str:
+        config, driver = self.config, self.driver
+        folder = config.work if config.real_paths else None
+        return digest_of([config.identity, folder, driver.digest, driver.settings])
 
-    def _compile_narrowest(self) -> Result:
-        """A shortcut that fails to compile gives way to the next, and at last to the plain way."""
-        if "torch" not in self.config.roots or self.command.tool == "hipcc":
-            return self._compile("")
-        full = self._preprocess()
-        if not full or "torch" not in map(self.config.root_of, full.files):
-            return self._compile("")
-        unit, reason = Unit(full, self.config.is_provided), None
-        hide, failures = self.command.tool == "nvcc", 0
-        for overlay in overlays_for(unit):
-            folder = overlay.write(Path(self.config.roots["narrowed"]))
-            flags = (f"-I{folder}", *overlay.flags)
-            narrowed = self._preprocess(*flags)
-            note = f"narrowed to {overlay.title}" + (f": {reason}" if reason else "")
-            reason = unit.objection(narrowed, str(folder)) if narrowed else "needs the whole header"
-            if reason:
-                continue
-            result = self._compile(note, *flags, hide_bodies=hide and not failures)
-            own = {name for name in result.built.inputs if not self.config.is_provided(name)}
-            # A header that only the GPU pass includes has not been examined.
-            if result.outcome == "compiled" and own <= unit.own_files:
-                return result
-            reason, failures = "could not be shown to mean the same", failures + 1
-            if result.outcome == "compiled" or failures > 1:
-                break
-        note = f"not narrowed: {reason}" if reason else ""
-        if hide and not failures:
-            result = self._compile(note, hide_bodies=True)
-            if result.outcome == "compiled":
-                return result
-        return self._compile(note)
-
-    def _preprocess(self, *first: str) -> Preprocessed | None:
-        """The host pass, with macro definitions. The real compilation reports any error."""
-        output = self.scratch / "unit.ii"
-        words = self._start(*first) + self.command.words(without=(*COMPILE, *ARCH))
-        words += self._for_host("-dD", "-U__CUDA_ARCH__") + self._path_flags()
-        finished = process.attempt([*words, "-E", self.command.source, "-o", output])
-        return None if finished.status else Preprocessed.parse(output.read_text(errors="replace"))
-
-    def _compile(self, note: str, *first: str, hide_bodies: bool = False) -> Result:
-        depfile = self.scratch / "compiled.d"
-        digest = keys.command_digest(self.config, self.command)
-        words = self._start(*first) + self.command.words() + self._path_flags()
-        words += self._for_host(f"-frandom-seed={digest[:16]}")
-        words += ["-MD", "-MF", str(depfile), self.command.source, "-o", self.command.output]
-        env = os.environ | {"TMPDIR": str(self.scratch), NESTED: "1"}
-        if self.command.tool == "nvcc":
-            threads = min(self.config.jobs, max(1, len(self.command.values(ARCH))))
-            words += [f"--threads={threads}"]
-            env[stages.OWN_SLOT] = str(self.scratch / "slot") if threads > 1 else ""
-            if not self.command.uncacheable_flag:
-                # Kept files have fixed names; nvcc's own hold the process ID, which gcc records.
-                words += ["--keep", f"--keep-dir={self.scratch}"]
-            if not self.config.real_paths:
-                env[stages.MODULE_ID] = stages.module_id(self.command.source, digest)
-                env[stages.HIDE_BODIES] = "1" * hide_bodies
-        if self.command.tool == "hipcc":
-            words += [f"-cuid={digest[:16]}"]  # which would be made from this build's paths
-        finished = process.attempt(words, env=env)
-        if finished.status:
-            killed = f"{self.command.tool} was killed\n" if finished.status < 0 else ""
-            return Result("failed", Built([], finished.output + killed), note)
-        read = [*read_depfile(depfile), *self._hip_inputs(env)]
-        # An overlay follows from the other inputs, and is not there when they are looked up.
-        inputs = [
-            name
-            for name in dict.fromkeys(map(absolute, read))
-            if self.config.root_of(name) != "narrowed"
-        ]
-        return Result("compiled", Built(inputs, finished.output), note)
-
-    def _hip_inputs(self, env: dict[str, str]) -> Iterator[str]:
-        """hipcc lists only what the host pass read, so each GPU's pass is asked for its own."""
-        depfile = self.scratch / "device.d"
-        words = self._start() + self.command.words(without=(*COMPILE, *HIP_ARCH))
-        words += ["--offload-device-only", "-M", "-MF", str(depfile), self.command.source]
-        archs = self.command.values(HIP_ARCH) if self.command.tool == "hipcc" else []
-        for arch in (each for value in archs for each in value.split(",")):
-            process.run([*words, f"--offload-arch={arch}"], "list a kernel's headers", env=env)
-            yield from read_depfile(depfile)
-
-    def _start(self, *first: str) -> list[str]:
-        words = [self.config.tools[self.command.tool], *first]
-        if self.command.tool == "nvcc" and not self.command.values(HOST_COMPILER):
-            words += ["-ccbin", self.config.tools["g++"]]
-        return words + self.config.hip_flags * (self.command.tool == "hipcc")
-
-    def _path_flags(self) -> list[str]:
-        if self.config.real_paths:
+    @cached_property
+    def _units(self) -> list[Preprocessed]:
+        """The text of each pass, or none if one fails."""
+        passes = self.driver.passes
+        with ThreadPoolExecutor(len(passes)) as pool:
+            results = list(pool.map(self._preprocess, passes))
+        self.messages = "".join(dict.fromkeys(each.output for each in results))
+        if any(each.status for each in results):
             return []
-        # gcc takes the last prefix that matches.
-        folders = sorted(self.config.roots.values(), key=len)
-        flags = [f"-ffile-prefix-map={folder}={self.config.stable(folder)}" for folder in folders]
-        return self._for_host(*flags, f"-ffile-prefix-map={self.scratch}=/build/scratch")
+        return [
+            Preprocessed.read(each.output, partial(self.driver.marked_name, each=each))
+            for each in passes
+        ]
 
-    def _for_host(self, *flags: str) -> list[str]:
-        prefix = "-Xcompiler=" if self.command.tool == "nvcc" else ""
-        return [prefix + flag for flag in flags]
+    def _preprocess(self, each: Pass) -> Finished:
+        return self.driver.run([*each.words, "-dI", self.command.source, "-o", each.output])
+
+    def _compile_narrowest(self, inputs: Inputs, found: Found) -> tuple[Result, str | None]:
+        """Returns with the key that the object is stored under, if it is."""
+        note = ""
+        if texts := self._narrowed():
+            result, key = self._compile(texts, _NARROWED, found)
+            if result.outcome != "failed":
+                return result, key
+            error = _FIRST_ERROR.search(result.messages)
+            note = f"not narrowed: {error[1] if error else 'it failed to compile'}"
+        whole = [unit.render() for unit in self._units]
+        result, key = self._compile(whole, note, found, None if self.driver.takes_text else inputs)
+        return replace(result, note="") if result.outcome == "failed" else result, key
+
+    def _narrowed(self) -> list[Text] | None:
+        uses_torch = "torch" in map(self.config.root_of, self._units[0].files)
+        if not uses_torch or not self.driver.can_narrow:
+            return None
+        from wheelyard.compiler.narrow.narrowing import narrow
+
+        for_gpu = (each.is_for_gpu for each in self.driver.passes)
+        return narrow(self.config, list(zip(self._units, for_gpu, strict=True)))
+
+    def _compile(
+        self, texts: Sequence[Text], note: str, found: Found, source: Inputs | None = None
+    ) -> tuple[Result, str | None]:
+        """With `source`, the compiler reads the files again, so they go in the key too."""
+        digests = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
+        key = digest_of([self._command_key, digests, found.digest if source else None])
+        # Another cell may be compiling this very object. Wait for it, then look.
+        with FileLock(Path(self.config.locks, f"object-{key[:3]}")):
+            if hit := self._fetch(key, found):
+                return replace(hit, note=note), key
+            finished = self.driver.compile(None if source else texts)
+            if finished.status:
+                return _result(finished, [], note), None
+            if reason := self._unkeyed_input(found, source):
+                return _result(finished, found.files, f"not cached: {reason}"), None
+            self.store.keep(key, Stored(Path(self.command.output).read_bytes(), finished.output))
+            return _result(finished, found.files, note), key
+
+    def _unkeyed_input(self, found: Found, source: Inputs | None) -> str | None:
+        if other := self.driver.assembler_input(self._units):
+            return f"its assembler reads {other}"
+        if source:
+            source.forget()
+            if (now := source.found(found.lookups)).files != found.files:
+                return now.objection(self.started_ns) or "a header went during the compilation"
+        return None
+
+    def _fetch(self, key: str, found: Found) -> Result | None:
+        if not (stored := self.store.fetch(key)):
+            return None
+        Path(self.command.output).unlink(missing_ok=True)
+        Path(self.command.output).write_bytes(stored.content)
+        return replace(_result(Finished(0, stored.messages), found.files, ""), outcome="hit")

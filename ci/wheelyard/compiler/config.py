@@ -1,5 +1,6 @@
 """What a cell's build tells the launcher, and what the launcher reports back."""
 
+import hashlib
 import json
 import os
 import re
@@ -11,7 +12,7 @@ from typing import Literal, Self
 # Set while a compiler that holds a job slot may call another.
 NESTED = "WHEELYARD_NESTED"
 # Headers under these roots come with the cell's toolchain, Python or torch.
-_PROVIDED = ("cuda", "rocm", "toolkit", "toolchain", "python", "torch", "narrowed")
+_PROVIDED = ("cuda", "rocm", "toolkit", "toolchain", "python", "torch")
 # Build folders with a random name, or one that has the Python's: temp.linux-x86_64-cpython-312.
 _OUTPUT_FOLDER = re.compile(r"tmp\w{8}.*|\.mesonpy-.*|.*(cpython-|\bcp|-)3\.?\d+t?\b.*")
 
@@ -36,11 +37,15 @@ class LauncherConfig:
     cpu_modules: list[str]
     """The torch extensions that take `cpu_flags`; empty for all."""
     hip_flags: list[str]
+    outlines: str
+    """The file that keeps what narrowing has read in the provided headers."""
     objects: str
     objects_limit: int
     locks: str
     jobs: int
     plain: bool
+    comparing: str
+    """As the plan has it."""
     real_paths: bool
     """Keeps this machine's paths in the objects, for debuggers."""
     image_folders: list[str]
@@ -99,6 +104,10 @@ class Event:
     uses_torch: bool
     directory: str
     arguments: list[str] = field(repr=False)
+    digest: str = ""
+    """The object's."""
+    code: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    """The object's functions and variables, if it was compiled to be compared."""
 
     def record(self, work: Path) -> None:
         # One unbuffered append, so that parallel compilers do not mix their lines.
@@ -118,3 +127,7 @@ def absolute(path: str) -> str:
     if ".." in path and os.path.realpath(plain) != os.path.realpath(path):
         return os.path.realpath(path)
     return plain
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

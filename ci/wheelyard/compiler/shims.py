@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from wheelyard.compiler.config import LauncherConfig
+from wheelyard.compiler.links import LINKED, WATCHED
 from wheelyard.compiler.store import STAND_IN_COMPILER
 from wheelyard.files import write_forwarder, write_script
 
@@ -13,13 +14,13 @@ _HOST_COMPILERS = {"gcc": "gcc", "cc": "gcc", "g++": "g++", "c++": "g++"}
 
 def launcher_digest() -> str:
     """Objects that another launcher made may rest on other rules."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def prepare_launcher(config: LauncherConfig) -> None:
     work = Path(config.work)
-    for folder in ("bin", "linked", "scratch"):
+    for folder in ("bin", LINKED, WATCHED, "scratch"):
         (work / folder).mkdir()
     for name, tool in _HOST_COMPILERS.items():
         write_shim(work, work / "bin" / name, tool)

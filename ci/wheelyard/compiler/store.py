@@ -1,67 +1,59 @@
 """The object cache, with ccache as its storage.
 
 ccache never sees the real command. It is shown a stand-in source file that holds our key, and a
-stand-in compiler that hands over an object already built, with the files that went into it. In
-depend mode it then returns that object whenever the key and the content of those files match.
-That leaves sizes, eviction and concurrency to ccache, and the meaning of nvcc's flags to us.
+stand-in compiler that hands over what is to be stored. That leaves sizes, eviction, concurrency and
+remote storage to ccache, and all that decides a hit to us.
 """
 
 import os
-import shutil
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard import process
 from wheelyard.compiler.config import LauncherConfig
-from wheelyard.compiler.depfile import read_depfile, write_depfile
 
 STAND_IN_COMPILER = """\
 #!/bin/sh
-[ -f built.o ] && cp built.o stored.o && cp built.d stored.d && cat built.log >&2
+[ -f given ] && mv given stored.o && echo 'stored.o: key.c' > stored.d && cat given.log >&2
 """
 REMOTE_CACHE = "WHEELYARD_REMOTE_CACHE"
-# ccache reads inputs through links in this folder, so that their paths are the same in any build.
-_ROOTS = "roots"
 
 
 @dataclass(frozen=True)
-class Built:
-    inputs: list[str]
-    messages: str
+class Stored:
+    content: bytes
+    messages: str = ""
 
 
 @dataclass(frozen=True)
 class ObjectStore:
     config: LauncherConfig
     scratch: Path
-    key: str
 
-    def __post_init__(self) -> None:
-        (self.scratch / "key.c").write_text(self.key)
-        (self.scratch / _ROOTS).mkdir()
-        for name, folder in self.config.roots.items():
-            (self.scratch / _ROOTS / name).symlink_to(folder)
-
-    def fetch(self, output: str) -> Built | None:
-        finished = self._ccache()
+    def fetch(self, key: str) -> Stored | None:
+        if self.config.comparing == "afresh":
+            return None
+        folder = self._folder(key)
+        finished = self._ccache(folder, {})
         if finished.status:
             return None
-        shutil.move(self.scratch / "stored.o", output)
-        inputs = [
-            self.config.real(name, _ROOTS) for name in read_depfile(self.scratch / "stored.d")
-        ]
-        return Built(inputs, finished.output)
+        return Stored((folder / "stored.o").read_bytes(), finished.output)
 
-    def keep(self, output: str, built: Built) -> None:
-        """A store that fails makes later builds slower, not wrong."""
-        shutil.copyfile(output, self.scratch / "built.o")
-        inputs = [self.config.stable(name, _ROOTS) for name in built.inputs]
-        write_depfile(self.scratch / "built.d", "stored.o", inputs)
-        (self.scratch / "built.log").write_text(self.config.stable(built.messages), "utf-8")
-        self._ccache()
+    def keep(self, key: str, stored: Stored) -> None:
+        """Replaces what the key had. A store that fails makes later builds slower, not wrong."""
+        folder = self._folder(key)
+        (folder / "given").write_bytes(stored.content)
+        (folder / "given.log").write_text(self.config.stable(stored.messages), "utf-8")
+        self._ccache(folder, {"CCACHE_RECACHE": "1"})
 
-    def _ccache(self) -> process.Finished:
+    def _folder(self, key: str) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        (folder / "key.c").write_text(key)
+        return folder
+
+    def _ccache(self, folder: Path, options: dict[str, str]) -> process.Finished:
         command = [self.config.tools["ccache"], f"{self.config.work}/stand-in-compiler"]
         command += ["-c", "key.c", "-o", "stored.o", "-MD", "-MF", "stored.d"]
         env = {
@@ -74,10 +66,9 @@ class ObjectStore:
             "CCACHE_COMPILERCHECK": "none",
             "CCACHE_DEPEND": "1",
             "CCACHE_NOHASHDIR": "1",
-            # The launcher makes these checks itself, against the time that the compiler ran.
-            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,time_macros",
+            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",  # of the key's file
         }
-        return process.attempt(command, cwd=self.scratch, env=env | remote_storage(os.environ))
+        return process.attempt(command, cwd=folder, env=env | options | remote_storage(os.environ))
 
 
 def remote_storage(environ: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from packaging.version import Version
 
@@ -25,6 +26,9 @@ NIGHTLY = "nightly"
 STATE_FOLDER = Path(".nox/wheelyard")
 LOGS = STATE_FOLDER / "logs"
 
+Comparing = Literal["", "afresh", "by function"]
+"""How `invoke compare` builds: with nothing from the cache, or with no inlining in host code."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -38,6 +42,7 @@ class Plan:
     """Of each set, the cells of one Python make one wheel."""
     nightly: Version | None = None
     """The version that builds get in the place of the checkout's own."""
+    comparing: Comparing = ""
 
     @property
     def dist(self) -> Path:

@@ -4,11 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from wheelyard.compiler.stages import STAGES
 from wheelyard.files import write_forwarder
 from wheelyard.plan.cells import Cell
 from wheelyard.toolchain.compilers import Compilers
-from wheelyard.toolchain.cuda_home import make_cuda_home, stage_program
+from wheelyard.toolchain.cuda_home import make_cuda_home
 from wheelyard.toolchain.cxx_runtime import write_link_scripts
 
 
@@ -24,8 +23,6 @@ def with_compilers(
     if toolkit := compilers.toolkit:
         home, wheels = folder / "cuda", sorted(venv.glob("lib/*/site-packages/nvidia/*"))
         make_cuda_home(home, toolkit, cell.platform, wheels, static_cudart=False)
-        for stage in STAGES:
-            (home / "libexec" / stage).symlink_to(stage_program(toolkit, stage))
         for place in (home, folder):
             write_forwarder(place / "bin/nvcc", home / "libexec/nvcc")
         env["CUDA_HOME"] = str(home)

@@ -42,7 +42,9 @@ def make_cuda_home(
         (home / "lib64/libcudart.so").write_text(_STATIC_CUDART.format(home=home))
     programs = [path for path in toolkit.glob("bin/*") if _PROGRAMS.fullmatch(path.name)]
     _link_all(home / "bin", (path for path in programs if path.name != "nvcc.profile"))
-    _link_all(home / "libexec", (toolkit / "bin/nvcc", toolkit / "bin/crt"))
+    _link_all(
+        home / "libexec", (toolkit / "bin/nvcc", toolkit / "bin/crt", toolkit / "nvvm/bin/cicc")
+    )
     _link_all(home, (toolkit / "nvvm", toolkit / "extras"))
     _link(home / "lib", home / "lib64")
     system_includes = _CCCL if (home / "include/cccl").is_dir() else ""
@@ -54,10 +56,6 @@ def make_rocm_home(home: Path, rocm: Path) -> None:
     """`bin/hipcc` is left to the caller."""
     _link_all(home / "bin", rocm.glob("bin/*"))
     _link_all(home, (path for path in rocm.iterdir() if path.name != "bin"))
-
-
-def stage_program(toolkit: Path, name: str) -> Path:
-    return toolkit / ("nvvm/bin" if name == "cicc" else "bin") / name
 
 
 def _link_all(folder: Path, sources: Iterable[Path]) -> None:

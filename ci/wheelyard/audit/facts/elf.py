@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import IO
 
 from wheelyard.audit.facts import fatbin, hip
@@ -112,9 +113,11 @@ def read_elf(file: IO[bytes], *, gpu: bool = True, instructions: bool = False) -
     )
 
 
-def code_digest(file: IO[bytes]) -> str:
-    """Identifies the host code; stripping and RPATH edits leave it alone."""
-    with parsing_elf():
+def code_digest_of(path: Path) -> str:
+    """Identifies the host code, if there is any. Stripping and RPATH edits leave it alone."""
+    with path.open("rb") as file, parsing_elf():
+        if not is_host_elf(file.read(20)):
+            return ""
         elf = Elf(file)
         text = elf.named.get(".text")
         return hashlib.sha256(elf.read(text) if text else b"").hexdigest()

@@ -36,6 +36,9 @@ _LZ4, _ZSTD = 0x2000, 0x8000
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _CHUNK = 2**17
 _PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
+_PTX_DEFINITION = re.compile(
+    rb"(?m)^(?:\.(?:visible|weak|common) )?\.(?:entry|global|const)(?: +\.\S+| \d+)* +([\w$]+)"
+)
 # Only a kernel has a section for its parameters.
 _PARAMETERS = re.compile(rb"\0\.nv\.constant0\.([^\0]+)")
 _NAMES_FIRST = b"\0.shstrtab\0"
@@ -140,6 +143,21 @@ def read_entries(file: IO[bytes], start: int, size: int) -> Iterator[Entry]:
     while (position := skip_padding(file, position, end)) < end:
         body, position = _body(file, position, end)
         yield from _container(file, body, position)
+
+
+def undefined_names(file: IO[bytes], start: int, names: set[str]) -> set[str]:
+    """Returns those of the kernels and variables that no entry of this container defines."""
+    for entry in _container(file, *_body(file, start, file.seek(0, io.SEEK_END))):
+        if not names:
+            break
+        content = b"".join(_chunks(entry, file))
+        if entry.ptx:
+            names = names - set(map(bytes.decode, _PTX_DEFINITION.findall(content)))
+        else:
+            with parsing_elf():
+                symbols = Elf(io.BytesIO(content)).symbols_of(".symtab")
+                names = names - {each.name for each in symbols if each.section}
+    return names
 
 
 def _container(file: IO[bytes], start: int, end: int) -> Iterator[Entry]:

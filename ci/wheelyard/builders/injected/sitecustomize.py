@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import importlib.abc
 import importlib.util
+import itertools
 import os
 import re
 import sys
+import traceback
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -81,12 +83,16 @@ def _patch_build_extension(command: Any) -> None:
 
 
 def _compile_in_parallel(compiler: Any) -> None:
-    """The commands are made one by one, as ever. Only the waiting for them is put off."""
+    """The commands are made one by one, as ever. Only the waiting for them is put off.
+
+    That is done only while no code of the project's runs between two commands, or within one.
+    Such code could change a variable, the folder or a file that a command has yet to read.
+    """
     from concurrent.futures import Future, ThreadPoolExecutor
     from distutils.errors import CompileError
 
     runner = "call" if hasattr(compiler, "call") else "spawn"
-    compile_all, run = compiler.compile, getattr(compiler, runner)
+    compile_all = compiler.compile
     started: list[Future[Any]] = []
 
     def wait() -> None:
@@ -95,10 +101,19 @@ def _compile_in_parallel(compiler: Any) -> None:
                 raise CompileError(str(error)) from error  # as the caller of `run` would have
 
     def compile_and_wait(*arguments: Any, **options: Any) -> Any:
+        own, run = sys._getframe(), getattr(compiler, runner)
+        hooks = [getattr(run, "__globals__", {})]
+
         def start(words: list[str], **given: Any) -> None:
-            if "-c" in words:
+            callers = traceback.walk_stack(sys._getframe(1))
+            frames = itertools.takewhile(
+                lambda each: each is not own, (each for each, _ in callers)
+            )
+            if "-c" in words and all(
+                map(_is_the_tools_own, [*(f.f_globals for f in frames), *hooks])
+            ):
                 started.append(pool.submit(run, list(words), **given))
-            else:  # it may read the objects
+            else:
                 wait()
                 run(words, **given)
 
@@ -114,6 +129,11 @@ def _compile_in_parallel(compiler: Any) -> None:
                     started.pop().cancel()
 
     compiler.compile = compile_and_wait
+
+
+def _is_the_tools_own(module: dict[str, Any]) -> bool:
+    name = module.get("__name__", "")
+    return name == "torch.utils.cpp_extension" or name.split(".")[0] in ("distutils", "setuptools")
 
 
 class _PatchAfterImport(importlib.abc.MetaPathFinder):

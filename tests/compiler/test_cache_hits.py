@@ -7,6 +7,7 @@ import pytest
 from projects import KERNEL, MODULE, Project, job_for, sandbox
 from wheelyard.compiler.command import linked_output, parse_compile, parse_flags
 from wheelyard.compiler.depfile import read_depfile
+from wheelyard.files import write_script
 
 NVCC = ("nvcc", "-arch=sm_80", "-c", "k.cu", "-o", "k.o")
 GXX = ("g++", "-c", "a.cpp", "-o", "a.o")
@@ -43,7 +44,7 @@ def test_an_object_with_python_serves_its_own_only(compile_anew):
     assert outcomes == ["compiled", "compiled", "hit", "hit"]
 
 
-B7 = {
+TWO_PASSES = {
     "k.cu": """
         #ifdef __CUDA_ARCH__
         #include "device.cuh"
@@ -59,17 +60,19 @@ B7 = {
 }
 
 
-@pytest.mark.parametrize("edited", B7)
-def test_b7_an_edit_that_only_one_pass_sees_is_recompiled(compile_anew, edited):
-    _, before = compile_anew(B7, *NVCC)
-    outcome, after = compile_anew(B7 | {edited: B7[edited].replace("1", "2")}, *NVCC)
+@pytest.mark.parametrize("edited", TWO_PASSES)
+def test_an_edit_that_only_one_pass_sees_is_recompiled(compile_anew, edited):
+    _, before = compile_anew(TWO_PASSES, *NVCC)
+    outcome, after = compile_anew(
+        TWO_PASSES | {edited: TWO_PASSES[edited].replace("1", "2")}, *NVCC
+    )
     assert outcome == "compiled"
     assert after != before
-    assert compile_anew(B7, *NVCC) == ("hit", before)
+    assert compile_anew(TWO_PASSES, *NVCC) == ("hit", before)
 
 
-def test_b8_nvcc_with_a_dependency_file_is_cached(plan):
-    files = {"k.cu": '#include "my header.h"\n' + KERNEL, "my header.h": "// b8"}
+def test_nvcc_with_a_dependency_file_is_cached(plan):
+    files = {"k.cu": '#include "my header.h"\n' + KERNEL, "my header.h": "// spaced"}
     flags = ("--generate-dependencies-with-compile", "--dependency-output", "k.o.d")
     for expected in ("compiled", "hit"):
         with sandbox(job_for(plan), files) as box:
@@ -78,16 +81,13 @@ def test_b8_nvcc_with_a_dependency_file_is_cached(plan):
             assert str(box.source / "my header.h") in read_depfile(box.source / "k.o.d")
 
 
-def test_b9_nvcc_gets_no_more_threads_than_the_budget(plan, monkeypatch):
+def test_architectures_take_turns_when_the_budget_is_one(plan, monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "1")
-    archs = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 90)]
+    archs = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 86, 90)]
     with sandbox(job_for(plan), {"k.cu": KERNEL}) as box:
-        nvcc = box.workspace.cuda_home / "libexec/nvcc"
-        nvcc.unlink()
-        nvcc.write_text('#!/bin/sh\necho "$@"; exit 1')
-        nvcc.chmod(0o755)
-        called = box.run("nvcc", "--threads", "8", *archs, *NVCC[2:], check=False).stdout.split()
-    assert [word for word in called if word.startswith("--threads")] == ["--threads=1"]
+        cicc = box.workspace.cuda_home / "libexec/cicc"
+        write_script(cicc, f'#!/bin/sh\nmkdir busy && {cicc.resolve()} "$@" && rmdir busy')
+        assert box.compile("nvcc", "--threads", "8", *archs, *NVCC[2:]).outcome == "compiled"
 
 
 @pytest.mark.parametrize(
@@ -106,12 +106,74 @@ def test_b9_nvcc_gets_no_more_threads_than_the_budget(plan, monkeypatch):
             {".made/v.h": "#define V 2"},
         ),
         ({"a.cpp": "int v = V;", "flags": "-DV=1"}, {"flags": "-DV=2"}),
+        ({"a.cpp": "#if __has_include(<gen/v.c>)\nint v;\n#endif"}, {"late/gen/v.c": ""}),
+        ({"a.cpp": '#define N "v"\n#if __has_include(N)\nint v;\n#endif'}, {"v": ""}),
+        (
+            {"a.cpp": "int v = V;", "flags": "-include v.h", "last/v.h": "#define V 1"},
+            {"v.h": "#define V 2"},
+        ),
+        (
+            {"a.cpp": '#include "v.h"', "v.h": 'asm(".include \\"s\\"");', "s": ".byte 1"},
+            {"s": ".byte 2"},
+        ),
     ],
-    ids=["hiding header", "has_include", "hiding source", "incbin", "no header", "dot", "response"],
+    ids=[
+        *("hiding header", "has_include", "hiding source", "incbin", "no header", "dot"),
+        *("response", "has_include of a source", "computed has_include"),
+        *("forced include", "assembler's include"),
+    ],
 )
 def test_inputs_that_no_dependency_list_shows(compile_anew, before, change):
     files, command = {"flags": ""} | before, (*GXX, "-Ilate", "-I.made", "-Ilast", "@flags")
     assert compile_anew(files, *command)[1] != compile_anew(files | change, *command)[1]
+
+
+def test_a_twin_that_pragma_once_skipped_counts(plan):
+    stub, objects = "#pragma once\n", []
+    source = '#include "a/v.h"\n#include "b/v.h"\n#ifdef V\nint v;\n#endif'
+    for second in (stub, f"{stub}#define V"):
+        with sandbox(job_for(plan), {"a.cpp": source, "a/v.h": stub, "b/v.h": second}) as box:
+            box.run("touch", "-d", "2020-01-01", "a/v.h", "b/v.h")
+            objects.append(box.compile(*GXX).digest)
+    assert objects[0] != objects[1]
+
+
+@pytest.mark.parametrize("compile_only", [["-c"], []])
+def test_what_has_a_precompiled_header_is_never_shared(plan, compile_only):
+    files = {"pch.h": "#include <Python.h>", "a.cpp": '#include "pch.h"\nint v = PY_MINOR_VERSION;'}
+    events = []
+    for cell in plan.cells:
+        with sandbox(job_for(plan, cell), files) as box:
+            python = f"-I{box.workspace.environment.include}"
+            box.run("g++", python, *compile_only, "-x", "c++-header", "pch.h", "-o", "pch.h.gch")
+            (box.source / "pch.h").write_text("#error only the precompiled header is right")
+            events.append(box.compile(*GXX, python))
+    assert [each.outcome for each in events] == ["compiled", "compiled"]
+    assert events[0].digest != events[1].digest
+
+
+def test_a_file_that_changes_while_it_is_compiled_is_not_kept(plan):
+    files = {"a.cpp": '#include "v.h"\nint v = V;', "v.h": "#define V 1"}
+    objects = []
+    for is_edited in (True, False):
+        with sandbox(job_for(plan), files) as box:
+            settings = box.workspace.path / "launcher.json"
+            real, editing = box.workspace.job.compilers.tool("g++"), box.workspace.path / "editing"
+            edit = 'case " $* " in *" -c "*) echo "#define V 2" > v.h;; esac\n' * is_edited
+            write_script(editing, f'#!/bin/sh\n{edit}exec {real} "$@"')
+            settings.write_text(settings.read_text().replace(str(real), str(editing)))
+            objects.append(box.compile(*GXX))
+    assert objects[0].note == "not cached: v.h changed during the compilation"
+    assert objects[0].digest != objects[1].digest
+
+
+def test_a_branch_that_only_the_compiler_takes_counts(compile_anew):
+    source = '#pragma GCC target("avx2")\n#ifdef __AVX2__\n#include "v.h"\n#endif'
+    objects = (
+        compile_anew({"a.c": source, "v.h": f"int v = {value};"}, "gcc", "-c", "a.c", "-o", "a.o")
+        for value in "12"
+    )
+    assert next(objects)[1] != next(objects)[1]
 
 
 def test_a_build_folder_named_after_the_python_is_shared(plan):
@@ -127,7 +189,7 @@ def test_a_build_folder_named_after_the_python_is_shared(plan):
 
 def test_other_new_files_cost_nothing(compile_anew):
     compile_anew({"a.cpp": "int v;"}, *GXX)
-    assert compile_anew({"a.cpp": "int v;", "b.cpp": "", "c.py": ""}, *GXX)[0] == "hit"
+    assert compile_anew({"a.cpp": "int v;", "b.cpp": "", "c.py": "", "d.h": ""}, *GXX)[0] == "hit"
 
 
 @pytest.mark.parametrize("variable", ["NVCC_APPEND_FLAGS", "INCLUDES"])
@@ -214,6 +276,8 @@ def test_separately_compiled_device_code_links(plan):
         ("--version", None, None),
         ("-shared a.o -o a.so", None, "a.so"),
         ("a.cpp", None, "a.out"),
+        ("-x c-header pch.txt -o pch.gch", None, None),
+        ("pch.hpp", None, None),
     ],
 )
 def test_kinds_of_command(line, compiled, linked):

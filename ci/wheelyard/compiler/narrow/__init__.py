@@ -1,0 +1,1 @@
+"""Takes the declarations that a file cannot reach out of its preprocessed text."""
