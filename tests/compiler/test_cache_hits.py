@@ -128,6 +128,15 @@ def test_inputs_that_no_dependency_list_shows(compile_anew, before, change):
     assert compile_anew(files, *command)[1] != compile_anew(files | change, *command)[1]
 
 
+def test_has_include_in_a_macro_asks_where_it_is_used(compile_anew):
+    files = {
+        "a.cpp": '#include "one/q.h"\n#include "two/use.h"',
+        "two/use.h": "#if Q\nint v;\n#endif",
+    }
+    files["one/q.h"] = '#define Q __has_include("v.h")'
+    assert compile_anew(files, *GXX)[1] != compile_anew(files | {"two/v.h": ""}, *GXX)[1]
+
+
 def test_a_twin_that_pragma_once_skipped_counts(plan):
     stub, objects = "#pragma once\n", []
     source = '#include "a/v.h"\n#include "b/v.h"\n#ifdef V\nint v;\n#endif'
@@ -208,7 +217,7 @@ def test_a_wrapper_as_host_compiler_does_not_wait_for_its_own_job(plan, monkeypa
         assert box.compile("timeout", "120", *NVCC, "-ccbin", "./wrap-g++").outcome == "compiled"
 
 
-@pytest.mark.parametrize("flag", ["-fstack-usage", "--coverage", "-gsplit-dwarf"])
+@pytest.mark.parametrize("flag", ["-fstack-usage", "--coverage", "-gsplit-dwarf", "-Wp,-MD,a.d"])
 def test_flags_with_other_effects_are_never_cached(compile_anew, flag):
     assert [compile_anew({"a.cpp": "int v;"}, *GXX, flag)[0] for _ in "12"] == ["compiled"] * 2
 

@@ -93,6 +93,13 @@ def test_a_binding_keeps_its_conversions(plan):
     assert any("type_casterIN2at6Tensor" in name for name in fast.code)
 
 
+def test_a_flag_for_the_preprocessor_still_reaches_the_compiler(plan):
+    source = "#include <c10/macros/Macros.h>\nvoid g();\nvoid f() {\n#pragma omp parallel\ng(); }"
+    with sandbox(job_for(plan), {"a.cpp": source}) as box:
+        box.run("g++", *box.torch_flags, "-Xpreprocessor", "-fopenmp", "-c", "a.cpp", "-o", "a.o")
+        assert "GOMP_parallel" in box.run("nm", "a.o").stdout
+
+
 def test_a_kernel_is_shared_only_by_the_pythons_whose_macros_agree(plan):
     kernel = """
         #define JOIN(a, b) a##b

@@ -161,6 +161,32 @@ FOUND = {
         "using T = char; namespace a { using T = short; }",
         "namespace a { auto f() noexcept->T; } int main() { return sizeof(a::f()) - 1; }",
     ),
+    "a global name that a member also has": (
+        "namespace a { inline int f(long) { return 0; } } using namespace a;"
+        "inline int f(int) { return 1; }"
+        "struct S { int f() { return ::f(1); } int g() { return this->f() + a::f(0); } };",
+        "int main() { return S().g(); }",
+    ),
+    "an unreadable overload behind a qualifier": (
+        "namespace a { inline int f(long) { return 0; } } namespace b { using namespace a;"
+        "template <class T> requires true int f(T) { return 1; } }",
+        "int main() { return b::f(1); }",
+    ),
+    "an argument of an unreadable class": (
+        "namespace a { template <class T> requires true struct V {};"
+        "template <class T> int f(V<T>) { return 1; } inline auto make() { return V<int>(); } }",
+        "int f(...) { return 0; } int main() { return f(a::make()); }",
+    ),
+    "a specialization for an enumerator": (
+        "enum { A = 3 }; template <int> struct X { static const int v = 0; };"
+        "template <> struct X<A> { static const int v = 1; };",
+        "int main() { return X<3>::v; }",
+    ),
+    "a static object that is given an address": (
+        "inline int count; struct Add { Add(const char*, int* n) { *n = 1; } };"
+        'static Add add("x", &count);',
+        "int main() { return count; }",
+    ),
     "a static object": (
         "inline int count; struct Add { Add(int n) { count += n; } }; const int one = 1;"
         "static Add add(one);",
@@ -199,7 +225,7 @@ def narrow(tmp_path):
             (tmp_path / f"{number}.h").write_text(text + "\n")
             includes += f'\n#include "{number}.h"\n'
         (tmp_path / "a.cpp").write_text(wrapper.format(includes) + code + "\n")
-        run("g++", "-std=c++17", "-E", "-dI", "a.cpp", "-o", "a.ii", cwd=tmp_path)
+        run("g++", "-std=c++20", "-E", "-dI", "a.cpp", "-o", "a.ii", cwd=tmp_path)
         unit = Preprocessed.read(tmp_path / "a.ii", str)
         sources = [
             Source(text, outline(text, can_narrow=file.endswith(".h"))) for file, text in unit.parts
@@ -211,7 +237,7 @@ def narrow(tmp_path):
 
 
 def result_of(source):
-    run("g++", "-std=c++17", source, "-o", source.with_suffix(".out"))
+    run("g++", "-std=c++20", source, "-o", source.with_suffix(".out"))
     return run(source.with_suffix(".out"), check=False).returncode
 
 
@@ -220,6 +246,11 @@ def test_what_lookup_can_find_is_kept(narrow, tmp_path, kind):
     header, code = FOUND[kind]
     assert "unused" not in narrow(f"{header} inline int unused() {{ return 2; }}", code)
     assert (result_of(tmp_path / "a.cpp"), result_of(tmp_path / "b.ii")) == (1, 1)
+
+
+def test_a_class_that_the_code_has_declared_keeps_its_definition(narrow):
+    before = "namespace a {{ struct G; }} struct H {{ a::G* p; ~H(); }}; {}"
+    assert "~G" in narrow("namespace a { struct G { ~G(); }; }", "H::~H() { delete p; }", before)
 
 
 def test_a_header_within_the_codes_own_braces_stays_whole(narrow):

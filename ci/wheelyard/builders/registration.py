@@ -55,7 +55,7 @@ def check_registered(name: str, watched: Path, report: Path) -> int:
         raise CheckError(
             f"{name} registers {len(missing)} kernels or variables that its GPU code lacks, so "
             "using them would fail:\n" + "\n".join(sorted(map(demangled, missing))[:_SHOWN_NAMES]),
-            "If a build with --plain passes, set plain = true and please report this.",
+            "Unless the build edits its own objects, please report this.",
         )
     return count
 

@@ -88,7 +88,8 @@ class Driver:
         depfile, command = self.scratch / "compiled.d", self.command
         files = ["-MD", "-MF", str(depfile), command.source, "-o", command.output]
         finished = self.run([*self.words(), *more, *files])
-        return finished, [] if finished.status else read_depfile(depfile)
+        # With -Wp,-MD the list goes elsewhere.
+        return finished, read_depfile(depfile) if depfile.exists() and not finished.status else []
 
 
 class CachingDriver(Driver):
@@ -144,6 +145,17 @@ class CachingDriver(Driver):
 class Gcc(CachingDriver):
     @property
     def can_narrow(self) -> bool:
+        # `-Xpreprocessor -fopenmp` reaches gcc's compiler too, but only for a source file.
+        passed = [
+            word
+            for each in self.command.words()
+            if each.startswith("-Wp,")
+            for word in each.split(",")[1:]
+        ]
+        if any(
+            re.match("-[^DUIi]", word) for word in passed + self.command.values(["-Xpreprocessor"])
+        ):
+            return False
         language = [self.command.source, *self.command.values(["-x"])][-1]
         return language == "c++" or (
             language == self.command.source and not language.endswith(".c")

@@ -29,7 +29,10 @@ _QUESTION = re.compile(
     rb'(?i)(\w*has_(?:include|embed)\w*)(\s*\(\s*(?:<([^>\n]+)>|"([^"\n]+)")\s*\))?'
 )
 _NO_QUESTION = re.compile(rb"(?m)(\bdefined\s*\(?|#\s*(ifn?def|endif\s*/[/*]))\s*__has_include\b")
-_UNLISTED = re.compile(rb"__(DATE|TIME|TIMESTAMP)__|#\s*embed\b|#\s*pragma\s+GCC\s+dependency")
+_UNLISTED = re.compile(
+    rb"__(DATE|TIME|TIMESTAMP)__|#\s*(embed\b|pragma\s+GCC\s+dependency)"
+    rb'|#\s*define\b.*has_include.*"'  # asked from the folder of whatever file uses the macro
+)
 
 
 @dataclass(frozen=True)

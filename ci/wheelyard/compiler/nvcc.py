@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from wheelyard import process
+from wheelyard.compiler.command import HOST_COMPILER
 from wheelyard.compiler.config import absolute
 from wheelyard.compiler.drivers import CachingDriver, Pass
 from wheelyard.compiler.module_ids import module_id
@@ -112,7 +113,8 @@ class Nvcc(CachingDriver):
                 started.append((files, pool.submit(self._run_after, before, step)))
         results = [future.result() for _, future in started]
         if not any(each.status for each in results):
-            results.append(self._hidden_body() or self.run([*last, self.listing_flag]))
+            listing = [self.listing_flag] * (not self.command.values(HOST_COMPILER))  # GNU's alone
+            results.append(self._hidden_body() or self.run([*last, *listing]))
         # Each architecture says the same.
         results = [each for each in results if each.status and each.output][:1] or results
         output = "".join(dict.fromkeys([self.warnings, *(each.output for each in results)]))

@@ -170,7 +170,9 @@ class Catalog:
         if any(each.declaration.kind == "using" for each in found):
             found = [each for each in self.named[name] if each.declaration.kind != "using"]
         types = [each for each in found if each.declaration.kind not in ("function", "variable")]
-        if not types or any(each.declaration.kind == "alias" for each in types):
+        # An enumeration's further names are its values.
+        others = (each.declaration for each in types)
+        if not types or any(each.kind == "alias" or each.names[0] != name for each in others):
             return None
         homes = {each.namespace for each in types}
         return ("type", homes.pop() if len(homes) == 1 else None, name)

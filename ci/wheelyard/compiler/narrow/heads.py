@@ -192,7 +192,9 @@ def _may_be_variable(specifiers: set[str], parameters: list[Item]) -> bool:
     is_void = "void" in specifiers and "*" not in specifiers
     if is_void or (not is_constant and specifiers.isdisjoint(_NOT_EMITTED)):
         return False
-    return bool(parameters) and not any(map(_is_no_expression, split(parameters)))
+    starts = (each[0] for each in split(parameters))
+    has_value = any(not is_word(each) and each not in ("::", "...") for each in starts)
+    return has_value or (bool(parameters) and not any(map(_is_no_expression, split(parameters))))
 
 
 def _is_no_expression(items: list[Item]) -> bool:

@@ -22,6 +22,8 @@ SCOPE = "="
 """A namespace or namespace alias that is declared here."""
 FRIEND = "!"
 """A class that is made a friend, which needs only its name."""
+TAG = "#"
+"""A class that is declared here, and that a later header may define."""
 
 _QUALIFIED = r"[A-Za-z_]\w*+(?:\s*+::\s*+(?:template\s+)?~?[A-Za-z_]\w*+)*+"
 # Any other arrow may start a return type.
@@ -33,7 +35,8 @@ _CALLED = re.compile(r"(\w+)\s*[(<]")
 _NAMESPACE = re.compile(r"(using\s+)?\bnamespace\b([^;{=]*)(?:=([^;{]*))?")
 _STATEMENT = re.compile(r"([^;{}]*+)([;{}])")
 _OPENS_SCOPE = re.compile(r'\bnamespace\b|\bextern\s*" *"\s*$')
-_USING = re.compile(r"\busing\b[^;=]*::\s*(\w+)\s*;")
+_AFTER_QUALIFIER = re.compile(r"::\s*(\w+)")
+_TAG = re.compile(r"\b(?:class|struct|union)\s+(\w+)\s*[;*&]")
 _TEMPLATE = re.compile(r"\btemplate\b|[(,]\s*(?:const\s+)?auto\b")
 _SPACE = re.compile(r"\s*::\s*(?:template\s+)?~?")
 # In `return ::f()`, what looks like a qualifier is none.
@@ -49,7 +52,9 @@ def of_whole(text: str, outline: Outline) -> list[str]:
     """Returns those of a part that stays whole, in which any code may be a template."""
     if outline.mentions is None:
         code = masked(text)
-        outline.mentions = " ".join(_mentions(code, LATE_CALL) | _entered_by_definitions(code))
+        tags = {TAG + name for name in _TAG.findall(ATTRIBUTE.sub("", code))}
+        found = _mentions(code, LATE_CALL) | _entered_by_definitions(code) | tags
+        outline.mentions = " ".join(found)
     return outline.mentions.split()
 
 
@@ -92,8 +97,8 @@ def _mentions(code: str, call: str, functions: Collection[str] = ()) -> set[str]
         code = _FRIEND_CLASS.sub("", code)
         called = _CALLED.findall(" ".join(_FRIEND_FUNCTION.findall(code)))
         found.update(LATE_CALL + name for name in called)
-    # A call that finds a member function looks no further.
-    members = set(functions).difference(_USING.findall(code))
+    # A call that finds a member function looks no further, unless it is `::f()` or follows `using`.
+    members = set(functions).difference(_AFTER_QUALIFIER.findall(code))
     for access, name, bracket in set(_NAME.findall(_KEYWORD.sub(r"\1;", code.replace("...", ";")))):
         if "::" in name:
             found.add(_SPACE.sub("::", name))

@@ -123,7 +123,7 @@ def _declarations(code: str, position: int, end: int, within_class: str) -> Iter
         else:
             declaration = _declaration(code, start, end, within_class)
             if follows_pragma and declaration.kind != "open":
-                declaration = Declaration(start, declaration.end, "effect", converts=True)
+                declaration = _effect((start, declaration.end))
             follows_pragma = False
         position = declaration.end
         yield declaration
@@ -181,7 +181,7 @@ def _described(code: str, span: Span, head: Head, text: str, bodies: list[Span])
     if head.kind == "effect" and not bodies and (constant := _PLAIN_CONSTANT.fullmatch(text)):
         head = Head("variable", [constant[1]])
     if _acts_unnamed(head, whole, text):
-        return Declaration(*span, "effect", converts=True)
+        return _effect(span)
     result = Declaration(*span, head.kind, head.names, head.qualifiers, bool(bodies))
     result.first_parameter, result.arguments = head.first_parameter, head.arguments
     result.is_specialization, result.converts = head.is_specialization, head.converts
@@ -196,7 +196,8 @@ def _described(code: str, span: Span, head: Head, text: str, bodies: list[Span])
         and bodies
         and not re.search(r"\benum\s+(class|struct)", text)
     ):
-        result.names += _ENUMERATOR.findall(whole) if re.search(r"\benum\b", text) else []
+        enumerators = _ENUMERATOR.findall(whole) if re.search(r"\benum\b", text) else []
+        result.names = [*(result.names or ["(unnamed)"]), *enumerators]
     if head.kind == "alias" and bodies:
         result.names += _ELABORATED.findall(text)
     if head.kind == "variable":  # in `a = 1, b = 2`, the head ends at the first value
@@ -204,6 +205,11 @@ def _described(code: str, span: Span, head: Head, text: str, bodies: list[Span])
     if head.kind not in ("class", "enum") and not head.is_template:
         result.tags = _ELABORATED.findall(text)
     return result
+
+
+def _effect(span: Span) -> Declaration:
+    """Returns one that always stays, and is taken to do all that a declaration could."""
+    return Declaration(*span, "effect", has_body=True, converts=True)
 
 
 def _acts_unnamed(head: Head, whole: str, text: str) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from wheelyard.compiler.narrow import mentions
 from wheelyard.compiler.narrow.catalog import Catalog, Entry, Fact
-from wheelyard.compiler.narrow.mentions import CALL, FRIEND, LATE_CALL, MEMBER, OPENED, SCOPE
+from wheelyard.compiler.narrow.mentions import CALL, FRIEND, LATE_CALL, MEMBER, OPENED, SCOPE, TAG
 from wheelyard.compiler.narrow.namespaces import GLOBAL, Namespace
 from wheelyard.compiler.narrow.outline import Declaration, Outline
 
@@ -124,12 +124,16 @@ class Reach:
                     self._learn(("member", mention[1:]))
                 elif sign in (CALL, LATE_CALL):
                     self._look_up_by_arguments(mention[1:], part, is_late=sign == LATE_CALL)
+                elif sign == TAG:
+                    self._complete(mention[1:], view)
                 elif sign not in (OPENED, SCOPE):
                     self._look_up(mention.removeprefix(FRIEND), part, view, sign == FRIEND)
 
     def _look_up(self, qualified: str, part: int, view: _View, is_friend: bool) -> None:
         within = view.visible
-        for name in qualified.split("::"):
+        for number, name in enumerate(qualified.split("::")):
+            if number and not is_friend:  # it may name a declaration that could not be read
+                self._learn(*(("visible", each) for each in within))
             self._learn(("member", name))
             found = [
                 entry
@@ -143,6 +147,12 @@ class Reach:
                     self._ready.append((entry, []))
             within = self.catalog.namespaces.named(within, name)
             within |= view.visible if name in view.own_scopes else frozenset()
+
+    def _complete(self, name: str, view: _View) -> None:
+        for entry in self.catalog.named.get(name, ()):
+            is_class = entry.declaration.kind in ("class", "alias") and entry.declaration.has_body
+            if is_class and entry.namespace in view.visible:
+                self._ready.append((entry, []))
 
     def _first_tagged(self, name: str, part: int, within: frozenset[Namespace]) -> list[Entry]:
         tagged = self.catalog.tagged.get(name, ())
@@ -189,6 +199,8 @@ class Reach:
         for member in each.members:
             needs = [("member", name) for name in member.names]
             self._ready.append((entry._replace(declaration=member, is_member=True), needs))
+        if each.kind in ("unknown", "effect") and each.has_body:  # it may define a class
+            self._learn(("associated", namespace))
         for tag in each.tags:
             self._define(entry._replace(declaration=Declaration(0, 0, "class")), tag)
         if not each.is_specialization and not entry.is_member:
