@@ -67,6 +67,10 @@ class Subject:
         os.environ["WHEELYARD_OBJECT_CACHE"] = str(objects)
         for folder in (objects, self.root / "dist") if is_cold else ():
             shutil.rmtree(folder, ignore_errors=True)
+        for outlines in (
+            self.jobs[0].cache.root.glob("entries/outlines-*/outlines") if is_cold else ()
+        ):
+            outlines.unlink()
         cost = measure("nox", "-s", session, cwd=self.root)
         print(f"{session}: {cost.cpu:.0f} CPU s in {cost.wall:.0f} s", flush=True)
         for reference in {Path(each.wheel) for each in (peer[:1] if session == ONE_CELL else peer)}:
@@ -92,7 +96,7 @@ def nerfacc(subject: Subject) -> None:
     ):
         (subject.root / file).write_text((subject.root / file).read_text().replace(old, new))
         cost = subject.own(ONE_CELL, [], is_cold=False)
-        record(Row(f"nerfacc after {work}", "the first build", CPU, builds[0].cpu, cost.cpu, 40))
+        record(Row(f"nerfacc after {work}", "the first build", CPU, builds[0].cpu, cost.cpu, 30))
 
 
 def causal_conv1d(subject: Subject) -> None:
