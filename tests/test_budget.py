@@ -38,6 +38,16 @@ def large_machine(monkeypatch, tmp_path):
         ("1:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 96),
     ],
 )
+def test_jobs_fit_the_cgroup(large_machine, membership, files, jobs):
+    assert large_machine(membership, files) == jobs
+
+
+def test_max_jobs_can_only_lower_the_budget(large_machine, monkeypatch):
+    for asked, jobs in (("2", 2), ("64", 5)):
+        monkeypatch.setenv("MAX_JOBS", asked)
+        assert large_machine("0::/", {"memory.max": 16 * GB}) == jobs
+
+
 def test_all_compilers_share_one_budget(tmp_path):
     running, peaks, guard = [], [], threading.Lock()
 
