@@ -43,7 +43,7 @@ def tests_long(session: nox.Session) -> None:
 @nox.session(python=False, default=False)
 def dev(session: nox.Session) -> None:
     """Install the kernels in place: `-- 3.12-cpu` (the default) or `-- 3.12-cu130`"""
-    from wheelyard.builders.develop import develop
+    from wheelyard.commands.develop import develop
 
     with exit_on_error():
         name = session.posargs[0] if session.posargs else "3.12-cpu"

@@ -16,9 +16,9 @@ from measuring import Cost, measure
 from peers import CCACHE, PLAIN, SCCACHE, PeerBuild, build_with_peer
 from published import CAUSAL_CONV1D, FOLDER, NERFACC, SMALL, TORCHSORT, Published
 from results import Row, record
-from wheelyard.builders.backend import build_requirements
-from wheelyard.builders.compare import require_same
-from wheelyard.builders.workspace import Job
+from wheelyard.build.backend import build_requirements
+from wheelyard.build.workspace import Job
+from wheelyard.commands.compare import require_same
 from wheelyard.errors import exit_on_error
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Cache

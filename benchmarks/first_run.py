@@ -7,8 +7,8 @@ import time
 import psutil
 
 from published import FOLDER, NERFACC
-from wheelyard.builders.backend import build_requirements
-from wheelyard.builders.workspace import Job
+from wheelyard.build.backend import build_requirements
+from wheelyard.build.workspace import Job
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Cache, disk_files, total_size
 from wheelyard.toolchain.lockfile import Lock

@@ -11,11 +11,11 @@ from measuring import measure
 from published import FOLDER, LINUX, download
 from results import Row, record
 from wheelyard.audit.facts.sections import Elf
-from wheelyard.builders.backend import build_requirements, ready_backend
-from wheelyard.builders.finish import finish_wheel
-from wheelyard.builders.source import stage
-from wheelyard.builders.workspace import Job
+from wheelyard.build.backend import build_requirements, ready_backend
+from wheelyard.build.repair import finish_wheel
+from wheelyard.build.workspace import Job
 from wheelyard.plan.matrix import load_plan
+from wheelyard.source.snapshot import stage
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.lockfile import Lock
 

@@ -16,11 +16,11 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from wheelyard.builders.backend import Backend, build_requirements
-from wheelyard.builders.finish import finish_wheel
-from wheelyard.builders.source import stage
-from wheelyard.builders.workspace import Job, Workspace, make_workspace
+from wheelyard.build.backend import Backend, build_requirements
+from wheelyard.build.repair import finish_wheel
+from wheelyard.build.workspace import Job, Workspace, make_workspace
 from wheelyard.compiler.config import NESTED
+from wheelyard.source.snapshot import stage
 from wheelyard.toolchain.conda import conda_prefix
 from wheelyard.toolchain.requests import Request
 

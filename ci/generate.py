@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wheelyard.init.workflows import render_workflows
+from wheelyard.commands.init.workflows import render_workflows
 from wheelyard.plan.reference import json_schema, with_current_tables
 
 ROOT = Path(__file__).parents[1]

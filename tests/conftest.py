@@ -4,7 +4,7 @@ import pytest
 
 from projects import Project
 
-pytest_plugins = ["compiled"]
+pytest_plugins = ["compiled", "release_fixtures"]
 
 
 @pytest.fixture(scope="session", autouse=True)

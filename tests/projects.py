@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import dedent
 
-from wheelyard.builders.matrix import build_cells
-from wheelyard.builders.source import stage
-from wheelyard.builders.workspace import Job, clean_workspace
+from wheelyard.build.schedule import build_cells
+from wheelyard.build.workspace import Job, clean_workspace
 from wheelyard.compiler.config import read_events
 from wheelyard.plan.cells import PYTORCH
 from wheelyard.plan.matrix import load_plan
+from wheelyard.source.snapshot import stage
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.conda import conda_prefix
 from wheelyard.toolchain.lockfile import Lock

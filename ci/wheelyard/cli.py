@@ -51,8 +51,8 @@ def _add_init(parser: argparse.ArgumentParser) -> None:
 
 
 def _init(options: argparse.Namespace) -> None:
-    from wheelyard.init.command import adopt
-    from wheelyard.init.proposal import Wishes
+    from wheelyard.commands.init.command import adopt
+    from wheelyard.commands.init.proposal import Wishes
 
     wishes = Wishes(options.python or (), options.torch or (), options.archs or ())
     adopt(Path.cwd(), wishes, options.source, yes=options.yes, nightly=options.nightly)
@@ -121,7 +121,7 @@ def _merge(options: argparse.Namespace) -> None:
 
 
 def _cache(options: argparse.Namespace) -> None:
-    from wheelyard.builders.overview import print_cache
+    from wheelyard.commands.plan import print_cache
     from wheelyard.toolchain.cache import Cache, parse_size
 
     cache = Cache.from_environment()

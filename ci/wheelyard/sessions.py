@@ -47,8 +47,8 @@ def _with_options(
 
 
 def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words: list[str]) -> None:
-    from wheelyard.builders.matrix import build_session
-    from wheelyard.builders.portable import build_all_portable
+    from wheelyard.build.pure import build_all_portable
+    from wheelyard.build.schedule import build_session
     from wheelyard.release.making import run_merge_session
 
     parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")

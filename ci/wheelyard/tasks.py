@@ -63,7 +63,7 @@ def _path(text: str | None) -> Path | None:
 @task
 def plan(_: Context) -> None:
     """List the cells and the file that each is expected to make."""
-    from wheelyard.builders.overview import print_plan
+    from wheelyard.commands.plan import print_plan
 
     with exit_on_error():
         print_plan(_plan())
@@ -72,7 +72,7 @@ def plan(_: Context) -> None:
 @task
 def lock(_: Context) -> None:
     """Write the exact versions of all toolchains and build requirements to wheelyard.lock."""
-    from wheelyard.builders.locking import lock_plan
+    from wheelyard.commands.lock import lock_plan
 
     with exit_on_error():
         print(f"Wrote {lock_plan(_plan())}")
@@ -81,7 +81,7 @@ def lock(_: Context) -> None:
 @task(help={"session": "A Python and target, such as 3.12-cu121"})
 def compare(_: Context, session: str) -> None:
     """Build with and without shortcuts, and compare every kernel and symbol."""
-    from wheelyard.builders.compare import compare_session
+    from wheelyard.commands.compare import compare_session
 
     with exit_on_error():
         compare_session(_plan(), session)
@@ -90,7 +90,7 @@ def compare(_: Context, session: str) -> None:
 @task(help={"version": "major, minor, patch, rc, post, or an exact version"})
 def bump(_: Context, version: str) -> None:
     """Set the version of every package, date the changelog, and commit."""
-    from wheelyard.release.bump import bump
+    from wheelyard.source.bump import bump
 
     with exit_on_error():
         bump(_plan(), version)
@@ -99,7 +99,7 @@ def bump(_: Context, version: str) -> None:
 @task
 def tag(_: Context) -> None:
     """Make the annotated tag of the current version."""
-    from wheelyard.release.bump import tag
+    from wheelyard.source.bump import tag
 
     with exit_on_error():
         tag(_plan())
@@ -184,7 +184,7 @@ def index(
     verify: bool = True,
 ) -> None:
     """Add a folder of wheels to an index, with a channel for each label."""
-    from wheelyard.release.indexing import index_folder
+    from wheelyard.commands.index import index_folder
 
     picked = {"cu": cuda, "rocm": rocm, "musa": musa}
     with exit_on_error():
@@ -211,7 +211,7 @@ def yank(
     project: str | None = None,
 ) -> None:
     """Have installers pass over a version, unless it is pinned."""
-    from wheelyard.release.indexing import yank
+    from wheelyard.commands.index import yank
 
     with exit_on_error():
         yank(_plan(), version, reason, undo=undo, out=_path(out), project=project)
@@ -229,7 +229,7 @@ def jobs(
     _: Context, event: str = "", tag: str = "", tests: bool = False, nightly: str = ""
 ) -> None:
     """Print the CI jobs of a release, as JSON."""
-    from wheelyard.release.jobs import jobs_as_json
+    from wheelyard.commands.jobs import jobs_as_json
 
     with exit_on_error():
         print(jobs_as_json(_plan(nightly), tests=tests, event=event, tag=tag))
@@ -244,8 +244,8 @@ def jobs(
 )
 def job(_: Context, name: str, builder: str | None = None, nightly: str = "") -> None:
     """Do one CI job's builds or tests, into dist/."""
+    from wheelyard.commands.jobs import run_job
     from wheelyard.plan.builders import CIBUILDWHEEL, LOCAL
-    from wheelyard.release.jobs import run_job
 
     with exit_on_error():
         if builder not in (None, "", LOCAL, CIBUILDWHEEL):

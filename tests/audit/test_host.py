@@ -4,8 +4,8 @@ import pytest
 
 from projects import run, write_files
 from wheels import findings, make_wheel, only
-from wheelyard.builders import windows
-from wheelyard.builders.outcome import Outcome
+from wheelyard.build import windows
+from wheelyard.build.outcome import Outcome
 from wheelyard.errors import CheckError
 
 MODULE = 'extern "C" void* PyInit_ext() { return nullptr; }\n'

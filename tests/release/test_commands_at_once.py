@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from pure_projects import unpacked
 from wheelyard.index.links import read_links
-from wheelyard.plan.nightlies import nightly_tag
+from wheelyard.plan.tags import nightly_tag
 
 COMMANDS = ("build", "release", "nightly", "index", "yank")
 # The command kills itself, with all its processes, at its Nth step that changes dist/ or releases/.

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from projects import Project, run
 from wheelyard.errors import SettingsError, WheelyardError
-from wheelyard.plan.nightlies import nightly_version, parse_date
+from wheelyard.plan.tags import nightly_version, parse_date
 from wheelyard.release.nightly import nightly_plan, run_nightly
 from worlds import folder_content
 

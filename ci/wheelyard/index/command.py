@@ -18,13 +18,14 @@ from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.findings import counted
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.files import files_like, sha256_of, write_whole
-from wheelyard.index.hosting import FILES, file_url, is_published, publish_file, tag_of
+from wheelyard.index.hosting import FILES, file_url, is_published, publish_file
 from wheelyard.index.manifest import EVERY_TARGET, Record, with_records
 from wheelyard.index.probe import Probe
 from wheelyard.index.records import make_record
 from wheelyard.index.store import FolderIndex
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.packages import check_url
+from wheelyard.plan.tags import tag_of
 from wheelyard.plan.targets import label_targets
 from wheelyard.toolchain.cache import Cache
 from wheelyard.wheel.metadata import WheelName

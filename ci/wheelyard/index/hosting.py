@@ -8,7 +8,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from filelock import FileLock
-from packaging.version import Version
 
 from wheelyard.errors import CheckError, PublishError
 from wheelyard.files import remove_drafts, replacing, sha256_of
@@ -16,10 +15,6 @@ from wheelyard.files import remove_drafts, replacing, sha256_of
 # No label has a hyphen, so no channel can have this name.
 FILES = "wheel-files"
 _LOCK = ".wheelyard.lock"
-
-
-def tag_of(version: Version) -> str:
-    return f"v{version.public}"
 
 
 def file_url(base: str, name: str) -> str:

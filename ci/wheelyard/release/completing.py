@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from wheelyard.builders.source import Snapshot, take_snapshot
 from wheelyard.errors import CheckError
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.release.making import build_missing
 from wheelyard.release.state import BUILT, Release
 from wheelyard.release.stock import Slot, Stock
+from wheelyard.source.snapshot import Snapshot, take_snapshot
 from wheelyard.testing.report import Results, hashes_of
 from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import expectations_for
-from wheelyard.builders.matrix import build_package, raise_failures
-from wheelyard.builders.portable import build_portable, build_sdist
-from wheelyard.builders.report import print_summary
-from wheelyard.builders.source import Snapshot, take_snapshot
+from wheelyard.build.pure import build_portable, build_sdist
+from wheelyard.build.report import print_summary
+from wheelyard.build.schedule import build_package, raise_failures
 from wheelyard.errors import CheckError, ToolchainError
 from wheelyard.files import copy_whole
 from wheelyard.plan.cells import Cell
@@ -18,6 +17,7 @@ from wheelyard.plan.shards import Shard
 from wheelyard.release.merging import MERGED, merge_stock
 from wheelyard.release.results import misses_table
 from wheelyard.release.stock import Slot, Stock, package_of, plan_slots, read_files
+from wheelyard.source.snapshot import Snapshot, take_snapshot
 from wheelyard.testing.report import Results
 from wheelyard.testing.running import run_tests
 from wheelyard.toolchain.cache import Cache

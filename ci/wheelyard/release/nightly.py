@@ -13,15 +13,15 @@ from wheelyard.index.manifest import records_of
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.model import DestinationSettings
-from wheelyard.plan.nightlies import nightly_of, nightly_tag, nightly_version, parse_date
 from wheelyard.plan.packages import Place
-from wheelyard.plan.version_files import released_in, shared_version
+from wheelyard.plan.tags import nightly_of, nightly_tag, nightly_version, parse_date
 from wheelyard.release.outlets import open_index
 from wheelyard.release.releasing import release_in_turn
-from wheelyard.release.repository import Repository
 from wheelyard.release.retention import prune
 from wheelyard.release.state import chosen_cells
 from wheelyard.release.stock import package_of, plan_slots
+from wheelyard.source.repository import Repository
+from wheelyard.source.versions import released_in, shared_version
 
 
 def nightly_plan(plan: Plan, date: str | None) -> Plan:

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelyard.index.hosting import tag_of
 from wheelyard.index.store import FolderIndex, GitIndex, Site
 from wheelyard.plan.matrix import NIGHTLY, Plan
-from wheelyard.plan.nightlies import nightly_tag
 from wheelyard.plan.packages import inner_path, plan_places
+from wheelyard.plan.tags import nightly_tag, tag_of
 from wheelyard.release.destinations.base import Destination
 from wheelyard.release.destinations.folder import Folder
 from wheelyard.release.destinations.github import GitHub

@@ -8,20 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wheelyard.builders.source import Snapshot
 from wheelyard.console import confirm
 from wheelyard.errors import CheckError, PublishError, SettingsError
 from wheelyard.index.manifest import Record, records_of, with_records
 from wheelyard.index.store import Change, FolderIndex, GitIndex
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
-from wheelyard.plan.nightlies import is_nightly
-from wheelyard.release.changelog import find_changelog, section
+from wheelyard.plan.tags import is_nightly
 from wheelyard.release.completing import build_slots, run_remaining_tests, snapshot_of
 from wheelyard.release.destinations.base import Destination, Upload
 from wheelyard.release.listing import checks_of, make_records
 from wheelyard.release.outlets import index_root, open_destinations, open_index
-from wheelyard.release.repository import Repository
 from wheelyard.release.results import check_misses, misses_table
 from wheelyard.release.safekeeping import Ledger, keep_from_git_clean
 from wheelyard.release.shipment import Parcel, Shipment
@@ -29,6 +26,9 @@ from wheelyard.release.state import Release, chosen_cells, for_testpypi
 from wheelyard.release.status import print_status
 from wheelyard.release.stock import Stock
 from wheelyard.release.summary import summary
+from wheelyard.source.changelog import find_changelog, section
+from wheelyard.source.repository import Repository
+from wheelyard.source.snapshot import Snapshot
 from wheelyard.testing.report import Report, Results
 from wheelyard.toolchain.cache import Cache
 

@@ -13,11 +13,11 @@ from wheelyard.errors import CheckError
 from wheelyard.files import files_like
 from wheelyard.index.manifest import EVERY_TARGET, Record, records_of
 from wheelyard.plan.matrix import Plan
-from wheelyard.plan.nightlies import is_nightly, nightly_tag
 from wheelyard.plan.settings import stated_name
+from wheelyard.plan.tags import is_nightly, nightly_tag
 from wheelyard.release.outlets import open_destinations, open_index
-from wheelyard.release.repository import Repository
 from wheelyard.release.stock import named_projects
+from wheelyard.source.repository import Repository
 from wheelyard.testing.report import report_files
 from wheelyard.wheel.artifact import Artifact
 

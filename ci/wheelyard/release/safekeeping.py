@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import url2pathname
 
-from wheelyard.builders.source import repository_of
 from wheelyard.errors import CheckError
 from wheelyard.git import Git
-from wheelyard.index.hosting import FILES, locked, tag_of
+from wheelyard.index.hosting import FILES, locked
 from wheelyard.index.manifest import Record
 from wheelyard.index.pages import is_relative
 from wheelyard.index.store import FolderIndex, GitIndex
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.packages import DEFAULT_FOLDER
-from wheelyard.plan.version_files import released_in
-from wheelyard.release.repository import Repository
+from wheelyard.plan.tags import tag_of
+from wheelyard.source.repository import Repository
+from wheelyard.source.snapshot import repository_of
+from wheelyard.source.versions import released_in
 
 
 def keep_from_git_clean(folder: Path, project: Path) -> None:

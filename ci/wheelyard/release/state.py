@@ -16,11 +16,11 @@ from wheelyard.plan.model import DestinationSettings, IndexSettings
 from wheelyard.plan.packages import TESTPYPI, Place
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
-from wheelyard.plan.version_files import current_version
 from wheelyard.release.merging import MERGED, merge_stock
 from wheelyard.release.outlets import tag_for
-from wheelyard.release.repository import Repository
 from wheelyard.release.stock import Stock, read_files, take_stock
+from wheelyard.source.repository import Repository
+from wheelyard.source.versions import current_version
 from wheelyard.testing.report import Report, Results, hashes_of, read_reports
 from wheelyard.wheel.artifact import Artifact
 

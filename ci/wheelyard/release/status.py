@@ -5,7 +5,6 @@ from pathlib import Path
 
 from wheelyard.audit.findings import some
 from wheelyard.audit.report import print_rows
-from wheelyard.builders.source import changes
 from wheelyard.console import make_console
 from wheelyard.errors import PublishError
 from wheelyard.index.manifest import Record, records_of
@@ -15,6 +14,7 @@ from wheelyard.release.outlets import open_destinations, open_index
 from wheelyard.release.shipment import Shipment
 from wheelyard.release.state import Release, chosen_cells
 from wheelyard.release.stock import Stock, package_of
+from wheelyard.source.snapshot import changes
 from wheelyard.toolchain.cache import Cache
 
 

@@ -1,0 +1,1 @@
+"""Commands that only print, or wire other parts together."""

@@ -1,0 +1,1 @@
+"""The source of a build: its files, its repository and its version."""
