@@ -14,6 +14,7 @@ from wheelyard.errors import SettingsError, WheelyardError, exit_on_error
 from wheelyard.plan.builders import CIBUILDWHEEL, LOCAL
 from wheelyard.plan.matrix import Plan, load_plan
 from wheelyard.plan.shards import Shard
+from wheelyard.plan.targets import LIKE_A_TARGET
 
 
 def register() -> None:
@@ -22,7 +23,7 @@ def register() -> None:
         plan = load_plan(Path.cwd())  # nox runs the noxfile from its own folder
         for word in sys.argv[1:]:
             # nox would only say that it has no such session.
-            if re.fullmatch(r"(build|test)-3\.\d+t?-(cpu|(cu|rocm|musa)[\d.]+)", word):
+            if re.fullmatch(rf"(build|test)-3\.\d+t?-({LIKE_A_TARGET})", word):
                 plan.select(word)
     _add("build", "Build every cell that this machine can", partial(_build, plan, None))
     if plan.merges:

@@ -1,9 +1,9 @@
 """Which builder takes a cell, and why this machine may not be able to run it."""
 
 from wheelyard.errors import SettingsError
-from wheelyard.plan.compatibility import cuda_row
+from wheelyard.plan.compatibility import toolkit_row
 from wheelyard.plan.model import Compatibility
-from wheelyard.plan.platforms import LINUX, QEMU, Host, Platform
+from wheelyard.plan.platforms import QEMU, Host, Platform
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python, dotted
 
@@ -20,9 +20,10 @@ def local_refusal(
     """Why the local toolchain cannot serve, on any machine."""
     if platform.is_windows:
         return "the local toolchain is for Linux"
-    if target.kind == "rocm" and not toolkit:
-        return "ROCm cannot be fetched; name an installed one in toolkit"
-    if not toolkit and not cuda_row(tables, target).on_conda_forge:
+    row = target.accelerator
+    if row.toolkit and not row.toolkit.is_fetched and not toolkit:
+        return f"{row.title} cannot be fetched; name an installed one in toolkit"
+    if not toolkit and not toolkit_row(tables, target).on_conda_forge:
         return f"conda-forge has no nvcc {dotted(target.version)}; name an installed one in toolkit"
     return None
 
@@ -35,15 +36,15 @@ def obstacle(
     platform: Platform,
     host: Host,
 ) -> str | None:
-    if target.kind == "musa":
-        return "MUSA wheels are built elsewhere, and released with --wheels"
+    if not target.accelerator.is_buildable:
+        return f"{target.accelerator.title} wheels are built elsewhere, and released with --wheels"
     if builder == IN_IMAGE:
         return None
     if builder == CIBUILDWHEEL and python in _NOT_IN_CIBUILDWHEEL:
         return f"cibuildwheel cannot build for Python {python}"
     if builder == LOCAL and refusal:
         return refusal
-    if builder == LOCAL and host.emulates(platform) and target.kind == "cpu":
+    if builder == LOCAL and host.emulates(platform) and not target.accelerator.is_gpu:
         return None if QEMU in host.programs else f"cross-compiling needs {QEMU} on PATH"
     if platform != host.platform:
         return f"it needs a {platform} machine, and this is {host.platform}"
@@ -53,7 +54,7 @@ def obstacle(
 
 
 def exists_on(target: Target, platform: Platform) -> bool:
-    return target.kind not in ("rocm", "musa") or platform == LINUX
+    return platform in target.accelerator.platforms
 
 
 def check_platform(target: Target, platform: Platform) -> None:
@@ -66,5 +67,5 @@ def check_platform(target: Target, platform: Platform) -> None:
 def default_image(target: Target, platform: Platform) -> str | None:
     """PyTorch's own, which have the toolkit and a gcc that it accepts. None is cibuildwheel's."""
     family = "manylinuxaarch64" if platform.machine == "aarch64" else "manylinux2_28"
-    flavour = {"cu": "cuda", "rocm": "rocm"}.get(target.kind)
-    return f"pytorch/{family}-builder:{flavour}{dotted(target.version)}" if flavour else None
+    toolkit = target.accelerator.toolkit
+    return f"pytorch/{family}-builder:{toolkit.name}{dotted(target.version)}" if toolkit else None

@@ -51,8 +51,10 @@ class Cell:
     @property
     def test_obstacle(self) -> str | None:
         """Why this machine cannot install and test its wheel."""
-        if self.target.kind == "musa" or self.platform.is_windows:
-            return "there is no test environment for MUSA or Windows"
+        if not self.target.accelerator.is_buildable:
+            return f"there is no test environment for {self.target.accelerator.title}"
+        if self.platform.is_windows:
+            return "there is no test environment for Windows"
         if self.platform == self.host.platform or (self.is_cross and not self.obstacle):
             return None
         return f"it needs a {self.platform} machine"

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import asdict
 from packaging.version import Version
 
 from wheelyard.errors import SettingsError
 from wheelyard.plan.archs import CudaArch
-from wheelyard.plan.model import Compatibility, CudaRow, RocmRow, TorchRow
+from wheelyard.plan.model import Compatibility, CudaRow, TorchRow
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Numbers, Python, Torch, dotted
@@ -28,16 +29,19 @@ def torch_row(tables: Compatibility, torch: Torch | None) -> TorchRow:
     return tables.torch[minor]
 
 
-def cuda_row(tables: Compatibility, target: Target) -> CudaRow:
-    if not target.is_cuda:
-        return CudaRow()
-    version = dotted(target.version)
-    if version not in tables.cuda:
+def toolkit_row(tables: Compatibility, target: Target) -> CudaRow:
+    """Returns the row of the target's toolkit. A column that its table lacks refuses nothing."""
+    toolkit, version = target.accelerator.toolkit, dotted(target.version[:2])
+    rows = getattr(tables, toolkit.name) if toolkit else {}
+    if version in rows:
+        return CudaRow(**asdict(rows[version]))
+    if toolkit and toolkit.is_fetched:
         raise SettingsError(
-            f"CUDA {version} is not in the compatibility table, which has {listed(tables.cuda)}.",
-            f'If it exists, add [tool.wheelyard.compatibility.cuda."{version}"].',
+            f"{target.accelerator.title} {version} is not in the compatibility table, which has "
+            f"{listed(rows)}.",
+            f'If it exists, add [tool.wheelyard.compatibility.{toolkit.name}."{version}"].',
         )
-    return tables.cuda[version]
+    return CudaRow()
 
 
 def supports_python(row: TorchRow, python: Python) -> bool:
@@ -45,8 +49,7 @@ def supports_python(row: TorchRow, python: Python) -> bool:
 
 
 def _supports_target(row: TorchRow, target: Target) -> bool:
-    # MUSA builds of torch come from their vendor, on a schedule of their own.
-    if row.targets is None or target.kind in ("cpu", "musa"):
+    if row.targets is None or not target.accelerator.toolkit:
         return True
     return target in map(Target.parse, words(row.targets))
 
@@ -86,12 +89,8 @@ def _torches_for(tables: Compatibility, target: Target) -> list[str]:
 
 def default_archs(tables: Compatibility, torch: Torch | None, target: Target) -> list[str]:
     """The architectures that this build of torch supports."""
-    row = (
-        cuda_row(tables, target)
-        if target.is_cuda
-        else tables.rocm.get(dotted(target.version[:2]), RocmRow())
-    )
-    return torch_row(tables, torch).archs.get(str(target), row.archs)
+    usual = toolkit_row(tables, target).archs
+    return torch_row(tables, torch).archs.get(str(target), usual)
 
 
 def driver_for_ptx(tables: Compatibility, ptx: Numbers) -> int | None:
@@ -106,7 +105,7 @@ def driver_for_ptx(tables: Compatibility, ptx: Numbers) -> int | None:
 def check_arch(tables: Compatibility, target: Target, arch: CudaArch) -> None:
     if arch.suffix and arch.major < {"a": 9, "f": 10}[arch.suffix]:
         raise SettingsError(f"There is no architecture {arch}.", "Drop the suffix.")
-    if not _compiles(cuda_row(tables, target), arch):
+    if not _compiles(toolkit_row(tables, target), arch):
         able = [version for version, row in tables.cuda.items() if _compiles(row, arch)]
         raise SettingsError(
             f"CUDA {dotted(target.version)} cannot compile for {arch}.",

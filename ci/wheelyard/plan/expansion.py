@@ -1,5 +1,6 @@
 """Turns one target's table into its cells."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,8 +40,9 @@ def target_cells(
     pythons = pythons_of(settings.python if table.python is None else table.python)
     if not pythons:
         raise SettingsError(f"{target} has no Python to build for.", 'Set python = ["3.12"].')
-    if (target.kind not in ("cu", "rocm") and table.toolkit) or (
-        not target.is_cuda and table.static_cudart
+    accelerator = target.accelerator
+    if (table.toolkit and not accelerator.toolkit) or (
+        table.static_cudart and not accelerator.libraries.runtime
     ):
         raise SettingsError(f"toolkit and static-cudart are for CUDA targets, not {target}.")
     builders.check_platform(target, platform)
@@ -117,19 +119,19 @@ def _options(*layers: Options) -> Options:
 def _archs(
     tables: Compatibility, torch: Torch | None, target: Target, table: TargetSettings
 ) -> tuple[GpuArch, ...]:
-    if target.kind == "cpu" and table.archs:
-        raise SettingsError("The cpu target has no GPU architectures.", "Remove its archs.")
-    if target.kind not in ("cu", "rocm"):
+    if table.archs and not target.accelerator.is_gpu:
+        raise SettingsError(f"The {target} target has no GPU architectures.", "Remove its archs.")
+    if not (toolkit := target.accelerator.toolkit):
         return ()
     names = (
         compatibility.default_archs(tables, torch, target) if table.archs is None else table.archs
     )
     archs = in_order(map(parse_arch, words(names)))
-    example = '["8.0", "9.0"]' if target.is_cuda else '["gfx90a", "gfx942"]'
+    example = json.dumps(toolkit.example_archs)
     if not archs:
         raise SettingsError(f"{target} has no architectures.", f"Set archs = {example}.")
     for arch in archs:
-        if isinstance(arch, CudaArch) != target.is_cuda:
+        if not isinstance(arch, toolkit.arch_type):
             raise SettingsError(
                 f"{arch} is no architecture of {target}.", f"Write them like {example}."
             )
@@ -139,10 +141,11 @@ def _archs(
 
 
 def _gcc(tables: Compatibility, target: Target, options: Options) -> int:
-    newest = compatibility.cuda_row(tables, target).newest_gcc
+    newest = compatibility.toolkit_row(tables, target).newest_gcc
     if newest and options.gcc and options.gcc > newest:
         raise SettingsError(
-            f"CUDA {dotted(target.version)} does not accept gcc {options.gcc}.",
+            f"{target.accelerator.title} {dotted(target.version)} does not accept "
+            f"gcc {options.gcc}.",
             f"Choose gcc {newest} or older for {target}.",
         )
     return options.gcc or min(_DEFAULT_GCC, newest or _DEFAULT_GCC)
@@ -156,6 +159,6 @@ def _torch_index(options: Options, on_pypi: str | None, target: Target, platform
             raise SettingsError(f"torch-index must be {PYPI!r}, {PYTORCH!r} or a URL.")
         return index.replace("{target}", str(target))
     is_default_flavour = on_pypi and Target.parse(on_pypi) == target
-    if target.kind == "cpu" or (is_default_flavour and platform == LINUX):
+    if not target.accelerator.is_gpu or (is_default_flavour and platform == LINUX):
         return PYPI
     return PYTORCH

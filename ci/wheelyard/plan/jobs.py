@@ -33,7 +33,7 @@ def plan_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiJob]:
     """Cells that share objects stay together, and so do those whose merged wheel must be tested."""
     groups: dict[str, list[Cell]] = defaultdict(list)
     for cell in plan.cells:
-        if cell.target.kind != "musa":
+        if cell.target.accelerator.is_buildable:
             merged = next((cells for cells in plan.merges if cell in cells), [cell])
             groups[min(each.group for each in merged)].append(cell)
     jobs = [CiJob(name, _build_runner(cells), tuple(cells)) for name, cells in groups.items()]
@@ -73,7 +73,9 @@ def _test_jobs(build: CiJob, together: int) -> Iterator[CiTestJob]:
 def _build_runner(cells: list[Cell]) -> str:
     """Of merged targets, one that names a machine decides, and one for a GPU before the CPU's."""
     usual = RUNNERS[str(cells[0].platform)]
-    return _runner(max(cells, key=lambda cell: (_runner(cell) != usual, cell.target.kind != "cpu")))
+    return _runner(
+        max(cells, key=lambda cell: (_runner(cell) != usual, cell.target.accelerator.is_gpu))
+    )
 
 
 def _runner(cell: Cell, preferred: Mapping[str, str] | None = None) -> str:

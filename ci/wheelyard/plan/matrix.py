@@ -17,7 +17,7 @@ from wheelyard.plan.expansion import pythons_of, target_cells
 from wheelyard.plan.merges import plan_merges
 from wheelyard.plan.model import Settings
 from wheelyard.plan.packages import DEFAULT_FOLDER, Package, Place, plan_packages, plan_places
-from wheelyard.plan.platforms import LINUX, Host, Platform
+from wheelyard.plan.platforms import LINUX, LINUX_ARM, Host, Platform
 from wheelyard.plan.settings import load_settings, words
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python
@@ -55,7 +55,7 @@ class Plan:
         usable = [
             cell
             for cell in self.cells
-            if not cell.platform.is_windows and cell.target.kind != "musa"
+            if not cell.platform.is_windows and cell.target.accelerator.is_buildable
         ]
         known = sorted({str(cell.target) for cell in usable})
         wanted = str(Target.parse(named)) if named else known[0] if len(known) == 1 else None
@@ -176,6 +176,6 @@ def _only_on(plan: Plan, platform: Platform) -> Plan:
 
 
 def _platforms(names: list[str], target: Target, host: Host) -> list[Platform]:
-    is_native = str(host.platform) == "linux-aarch64" and target.kind in ("cpu", "cu")
+    is_native = host.platform == LINUX_ARM and exists_on(target, LINUX_ARM)
     named = list(dict.fromkeys(map(Platform.parse, words(names))))
     return named or [host.platform if is_native else LINUX]

@@ -61,6 +61,8 @@ class Platform:
 
 
 LINUX = Platform("linux", "x86_64")
+LINUX_ARM = Platform("linux", "aarch64")
+WINDOWS = Platform("windows", "x86_64")
 
 
 @dataclass(frozen=True)
@@ -78,4 +80,4 @@ class Host:
         return next((each for each in ENGINES if each in self.programs), None)
 
     def emulates(self, other: Platform) -> bool:
-        return self.platform == LINUX and other == Platform("linux", "aarch64")
+        return self.platform == LINUX and other == LINUX_ARM

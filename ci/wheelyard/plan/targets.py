@@ -1,4 +1,4 @@
-"""Accelerator flavours, and the version labels made from them."""
+"""Targets, and the version labels made from them."""
 
 import re
 from collections.abc import Iterable
@@ -7,13 +7,23 @@ from dataclasses import dataclass
 from typing import Self
 
 from wheelyard.errors import SettingsError
+from wheelyard.plan.accelerators import ACCELERATORS, Accelerator
 from wheelyard.plan.versions import Numbers, dotted, numbers
 
-_TARGET = re.compile(r"cpu|(?P<kind>cu|rocm|musa)(?P<version>\d+(?:\.\d+){1,2}|\d{2,4})")
 
-_TARGET_IN_LABEL = re.compile(
-    r"cpu|cu\d\d\.\d\d?(?!\d)|(?:cu|musa)\d+|rocm\d+(?:\.\d\d?(?!\d)){0,2}"
-)
+def _any_target(version: str | None = None) -> str:
+    """Returns a pattern for every prefix with `version`, or else with its own spelling of one."""
+    return "|".join(
+        row.prefix + (f"(?:{version or row.spelling.pattern})" if row.spelling else "")
+        for row in ACCELERATORS.values()
+    )
+
+
+# This also matches misspellings, for which `Target.parse` has an explanation.
+LIKE_A_TARGET = _any_target(r"[\d.]+")
+_TARGET = re.compile(_any_target(r"\d+(?:\.\d+){1,2}|\d{2,4}"))
+_TARGET_IN_LABEL = re.compile(_any_target())
+_BEFORE_A_TARGET = re.compile(rf"\.(?={_any_target()})")
 _TORCH_IN_LABEL = re.compile(r"torch(\d\.\d+)")
 # A file name has 255 bytes, and the rest of a wheel's can take over 100.
 _LONGEST_LABEL = 140
@@ -21,33 +31,47 @@ _LONGEST_LABEL = 140
 
 @dataclass(frozen=True, order=True)
 class Target:
+    """An accelerator and its version, such as `cu121`."""
+
     kind: str
+    """This is the prefix of its row in the table of accelerators."""
     version: Numbers = ()
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        match = _TARGET.fullmatch(text.strip().lower())
-        if not match:
+    def parse(cls, text: str, *, major_suffices: bool = False) -> Self:
+        spelled = text.strip().lower()
+        if not _TARGET.fullmatch(spelled):
+            *examples, last = (row.example for row in ACCELERATORS.values())
             raise SettingsError(
                 f"{text!r} is not a target.",
-                "Spell it as PyTorch does: cpu, cu121, rocm6.4 or musa43.",
+                f"Spell it as PyTorch does: {', '.join(examples)} or {last}.",
             )
-        kind, digits = match["kind"], match["version"]
-        if not kind:
-            return cls("cpu")
+        row = ACCELERATORS[spelled.rstrip("0123456789.")]
+        digits, spelling = spelled.removeprefix(row.prefix), row.spelling
+        if not spelling:
+            return cls(row.prefix)
         if "." in digits:
-            return cls(kind, numbers(digits) if kind == "rocm" else numbers(digits)[:2])
-        if kind == "rocm":
-            raise SettingsError(f"{text!r} is ambiguous.", "Write ROCm with dots: rocm6.4.")
-        # Every supported CUDA has a two-digit major, so cu1210 is 12.10.
-        split = 2 if kind == "cu" else len(digits) - 1
-        if len(digits) <= split:
-            raise SettingsError(f"{text!r} has no minor version.", "Write it in full: cu121.")
-        return cls(kind, (int(digits[:split]), int(digits[split:])))
+            return cls(row.prefix, numbers(digits) if spelling.separator else numbers(digits)[:2])
+        if spelling.separator:
+            raise SettingsError(
+                f"{text!r} is ambiguous.", f"Write {row.title} with dots: {row.example}."
+            )
+        split = spelling.major_digits or len(digits) - 1
+        if len(digits) <= split and not major_suffices:
+            raise SettingsError(
+                f"{text!r} has no minor version.", f"Write it in full: {row.example}."
+            )
+        return cls(
+            row.prefix, tuple(int(each) for each in (digits[:split], digits[split:]) if each)
+        )
 
     def __str__(self) -> str:
-        separator = "." if self.kind == "rocm" else ""
-        return self.kind + separator.join(map(str, self.version))
+        spelling = self.accelerator.spelling
+        return self.kind + (spelling.separator.join(map(str, self.version)) if spelling else "")
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return ACCELERATORS[self.kind]
 
     @property
     def is_cuda(self) -> bool:
@@ -83,7 +107,7 @@ def merged_label(labels: Iterable[str | None]) -> str | None:
 
 def split_label(label: str) -> list[str]:
     """The reverse of `merged_label`."""
-    return re.split(r"\.(?=cpu|(?:cu|rocm|musa)\d)", label)
+    return _BEFORE_A_TARGET.split(label)
 
 
 def require_short(label: str | None) -> None:
