@@ -21,8 +21,8 @@ from wheelyard.wheel.stream import open_archive
 TAG = "cp310-abi3-manylinux_2_28_x86_64"
 RELABEL = """
 import sys, pathlib
-from wheelyard.wheel.artifact import Artifact, copy_unlabelled
-copy_unlabelled(Artifact.read(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]))
+from wheelyard.wheel.distribution import Distribution, copy_unlabelled
+copy_unlabelled(Distribution.read(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]))
 """
 MODULE = """
 #include <Python.h>

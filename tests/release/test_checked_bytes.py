@@ -16,7 +16,7 @@ from wheels import TAG, make_wheel
 from wheelyard.audit.sdist import audit_sdist
 from wheelyard.errors import CheckError
 from wheelyard.files import replacing, sha256_of
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 from worlds import folder_content
 
 PKG_INFO = b"Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n"
@@ -93,10 +93,10 @@ SDISTS = {
 @pytest.mark.parametrize("message", SDISTS)
 def test_an_sdist_is_audited_as_wholly_as_a_wheel(tmp_path, message):
     (tmp_path / SDIST).write_bytes(packed(("tiny-1.0/a", tarfile.SYMTYPE, "setup.py")))
-    audit_sdist(Artifact.read(tmp_path / SDIST), for_pypi=True)
+    audit_sdist(Distribution.read(tmp_path / SDIST), for_pypi=True)
     (tmp_path / SDIST).write_bytes(SDISTS[message])
     with pytest.raises(CheckError, match=message):
-        audit_sdist(Artifact.read(tmp_path / SDIST), for_pypi=True)
+        audit_sdist(Distribution.read(tmp_path / SDIST), for_pypi=True)
 
 
 def test_indexing_never_replaces_a_file_that_another_index_lists(pure):

@@ -16,7 +16,7 @@ from wheelyard import cli
 from wheelyard.errors import CheckError
 from wheelyard.index.manifest import MANIFEST
 from wheelyard.toolchain.cache import Cache
-from wheelyard.wheel.artifact import Artifact, copy_unlabelled
+from wheelyard.wheel.distribution import Distribution, copy_unlabelled
 from worlds import folder_content
 
 
@@ -110,7 +110,7 @@ def test_a_list_of_targets_that_names_none(pure):
 def test_metadata_that_is_not_utf_8_where_a_label_must_be_removed(tmp_path):
     wheel = make_wheel(tmp_path, {"INFO/METADATA": b"Author: Ren\xe9"}, version="1.0+cpu")
     with pytest.raises(CheckError, match="METADATA is not UTF-8"):
-        copy_unlabelled(Artifact.read(wheel), tmp_path)
+        copy_unlabelled(Distribution.read(wheel), tmp_path)
 
 
 INTERRUPTED = """

@@ -21,7 +21,7 @@ from wheelyard.release.destinations.base import Upload
 from wheelyard.release.outlets import open_destinations
 from wheelyard.release.state import Release
 from wheelyard.testing.running import run_tests
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 from worlds import CPU, CUDA, HELPER, PASSWORD, SETTINGS, UNLABELLED, folder_content
 
 SDISTS = ["tiny-1.0.tar.gz", "zhelper-1.0.tar.gz"]
@@ -462,5 +462,5 @@ def test_what_imported_means(project, tmp_path, monkeypatch, files, message):
         "Python 3.12."
     )
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
-    wheel = Artifact.read(make_wheel(tmp_path, files, version="1.0+cpu"))
+    wheel = Distribution.read(make_wheel(tmp_path, files, version="1.0+cpu"))
     assert message in str(run_tests(plan, plan.cells[0], [wheel], project.root, None)[0])

@@ -12,7 +12,7 @@ from wheelyard.plan.shards import Shard, all_shards
 from wheelyard.testing.jit import Watch
 from wheelyard.testing.report import Report, Results, hashes_of
 from wheelyard.testing.running import run_tests
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 TESTS = """
 import os, pytest
@@ -32,7 +32,7 @@ def results(project, tmp_path, monkeypatch):
         skipped = "import pytest\npytest.skip('no GPU', allow_module_level=True)"
         project.write({"tests/test_it.py": tests, "tests/test_gpu.py": skipped})
         plan = project.configure("cpu", torch=False, extra=extra).plan()
-        wheels = [Artifact.read(make_wheel(tmp_path, {"data/a.txt": ""}, version="1.0+cpu"))]
+        wheels = [Distribution.read(make_wheel(tmp_path, {"data/a.txt": ""}, version="1.0+cpu"))]
         reports = run_tests(plan, plan.cells[0], wheels, project.root, None, all_shards(count))
         return Results.among(reports, plan.cells[0], hashes_of(wheels), None)
 

@@ -7,7 +7,7 @@ import pytest
 
 from projects import Project, conda_programs, run
 from pure_projects import SDIST, WHEEL, PureProject, unpacked
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 LINKER_SCRIPT = "/* GNU ld script */\nINPUT(libvendor.so.1)\n"
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'7' * 64}\nsize 123456\n"
@@ -18,7 +18,7 @@ def test_an_edit_that_the_index_hides_is_built_but_never_released(pure, flag):
     pure.start(files={"tiny/config.py": "KEY = ''"}).git("update-index", flag, "tiny/config.py")
     pure.write({"tiny/config.py": "KEY = 'mine'"}).build()
     assert unpacked(pure.root / "dist" / WHEEL)["tiny/config.py"] == b"KEY = 'mine'"
-    assert Artifact.read(pure.root / "dist" / WHEEL).source is None
+    assert Distribution.read(pure.root / "dist" / WHEEL).tree is None
     pure.release()
     assert {pure.published(each)["tiny/config.py"] for each in (WHEEL, SDIST)} == {b"KEY = ''"}
 
@@ -78,7 +78,7 @@ def test_a_link_to_a_file_of_this_machine_is_refused(pure, tmp_path):
     (pure.start().root / "tiny/key.py").symlink_to(tmp_path / "key.py")
     output = pure.commit().release("--dry-run", status=1)
     assert "lead out of the commit, to files of this machine: tiny/key.py" in output
-    assert Artifact.read(pure.build().root / "dist" / WHEEL).source is None
+    assert Distribution.read(pure.build().root / "dist" / WHEEL).tree is None
 
 
 def test_lfs_content_is_fetched_into_a_clone_that_has_only_pointers(pure, tmp_path, monkeypatch):

@@ -14,12 +14,12 @@ from wheelyard.audit.findings import Code, Finding
 from wheelyard.audit.rules.archive import BAD_PATH
 from wheelyard.audit.rules.destinations import metadata_refusals
 from wheelyard.audit.rules.metadata import agreement, check_core_fields
-from wheelyard.wheel.artifact import SDIST_ERRORS, Artifact
+from wheelyard.wheel.distribution import SDIST_ERRORS, Distribution
 
 _BLOCK = 2**20
 
 
-def audit_sdist(sdist: Artifact, *, for_pypi: bool = False) -> None:
+def audit_sdist(sdist: Distribution, *, for_pypi: bool = False) -> None:
     """Raises an error with all that is wrong with it."""
     try:
         members = _members(sdist.path)
@@ -60,7 +60,7 @@ def _paths(members: list[tarfile.TarInfo]) -> Iterator[Finding]:
 
 
 def _contents(
-    sdist: Artifact, members: list[tarfile.TarInfo], *, for_pypi: bool
+    sdist: Distribution, members: list[tarfile.TarInfo], *, for_pypi: bool
 ) -> Iterator[Finding]:
     top, *others = sorted({each.name.partition("/")[0] for each in members})
     if others:

@@ -33,7 +33,7 @@ from wheelyard.plan.versions import dotted
 from wheelyard.source.snapshot import Snapshot
 from wheelyard.source.versions import shared_version
 from wheelyard.wheel.archive import unpack_sdist
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 _ASKS_FOR_TRITON = re.compile(rb"(import |from |find_spec\(.)triton\b")
 Distribution = Literal["sdist", "wheel", "editable"]
@@ -175,6 +175,6 @@ def sources_of(job: Job, snapshot: Snapshot, package: Package, folder: Path) -> 
         known = job.plan.nightly or shared_version(job.plan)
         return Sources(lambda to: snapshot.copy_to(to, package.path), str(known) if known else None)
     sdist = make_sdist(job, snapshot, package.path, folder)
-    fields = Artifact.read(sdist).fields
+    fields = Distribution.read(sdist).fields
     version, pythons = Version(str(fields["Version"])), str(fields.get("Requires-Python", ""))
     return Sources(partial(unpack_sdist, sdist), version.public, pythons)

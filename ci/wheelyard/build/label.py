@@ -21,7 +21,7 @@ from wheelyard.plan.matrix import Plan
 from wheelyard.plan.targets import Label
 from wheelyard.plan.versions import Numbers, dotted
 from wheelyard.wheel import archive, metadata
-from wheelyard.wheel.artifact import STAMP, stamp
+from wheelyard.wheel.distribution import STAMP, stamp
 from wheelyard.wheel.rewriting import write_wheel
 
 

@@ -22,7 +22,7 @@ from wheelyard.source.snapshot import Snapshot, take_snapshot
 from wheelyard.source.versions import version_variables
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.lockfile import Lock
-from wheelyard.wheel.artifact import Artifact, copy_stamped
+from wheelyard.wheel.distribution import Distribution, copy_stamped
 
 
 def build_all_portable(plan: Plan) -> None:
@@ -34,7 +34,7 @@ def build_all_portable(plan: Plan) -> None:
 
 def build_portable(
     plan: Plan, snapshot: Snapshot, package: Package, private: Path | None = None
-) -> Artifact:
+) -> Distribution:
     """Puts its wheel in `dist/` and `private`, and its sdist if it is pure. Returns the wheel."""
     print(f"Building {package}.", flush=True)
     with Cache.from_environment().work_folder() as folder:
@@ -52,7 +52,7 @@ def build_portable(
         return _deliver(plan, snapshot, wheel, private)
 
 
-def _deliver(plan: Plan, snapshot: Snapshot, built: Path, private: Path | None) -> Artifact:
+def _deliver(plan: Plan, snapshot: Snapshot, built: Path, private: Path | None) -> Distribution:
     """Returns the copy in `private`, if there is one, since another build may replace the other."""
     file = copy_stamped(built, private or built.parent / "stamped", snapshot.source)
     if not file.is_wheel:
@@ -95,7 +95,7 @@ def _build_with_toolchain(plan: Plan, snapshot: Snapshot, package: Package, fold
 
 def build_sdist(
     plan: Plan, snapshot: Snapshot, package: Package, cell: Cell, private: Path | None = None
-) -> Artifact:
+) -> Distribution:
     """With that cell's torch, which a setup.py may import."""
     print(f"Building the sdist of {package}.", flush=True)
     job = _local_job(plan, cell, None)

@@ -25,7 +25,7 @@ from wheelyard.release.safekeeping import keep_from_git_clean
 from wheelyard.release.stock import named_projects, package_of
 from wheelyard.source.snapshot import repository_of
 from wheelyard.source.versions import parse_version
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 from wheelyard.wheel.metadata import WheelName
 
 
@@ -82,13 +82,13 @@ def _require_committed(plan: Plan | None, path: Path) -> None:
     """Refuses a wheel of this project whose own stamp says that it is not of its release."""
     if not plan or not repository_of(plan.root):
         return
-    wheel = Artifact.read(path)
+    wheel = Distribution.read(path)
     if not wheel.is_stamped or not package_of(plan, wheel.project):
         return
     tag = tag_of(wheel.version)
     tagged = Git(plan.root).resolve(f"refs/tags/{tag}^{{tree}}")
-    if not wheel.source or tagged not in (None, wheel.source):
-        source = f"another commit than {tag}" if wheel.source else "a tree with changes"
+    if not wheel.tree or tagged not in (None, wheel.tree):
+        source = f"another commit than {tag}" if wheel.tree else "a tree with changes"
         raise CheckError(
             f"{path} was built from {source}.",
             "Remove it. Then commit, and build again, under a new version if this one is out.",

@@ -10,7 +10,7 @@ from wheelyard.plan.cells import Cell
 from wheelyard.plan.targets import label_targets
 from wheelyard.release.shipment import Shipment
 from wheelyard.testing.report import Report
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 
 def make_records(
@@ -46,7 +46,7 @@ def make_records(
     return records
 
 
-def checks_of(wheel: Artifact, reports: Mapping[Cell, Report | None]) -> str:
+def checks_of(wheel: Distribution, reports: Mapping[Cell, Report | None]) -> str:
     """Built, audited, imported and tested on a GPU are different claims."""
     pythons: dict[str, dict[str, None]] = {}
     for cell, report in reports.items():

@@ -103,7 +103,7 @@ def _newest(plan: Plan, cells: Sequence[Cell], source: str | None) -> Stock:
             for file in files
             if package_of(plan, file.project) == slot.package and slot.takes(file)
         ]
-        current = [file for file in fitting if source and file.source == source]
+        current = [file for file in fitting if source and file.tree == source]
         if current or (fitting and slot.cell):
             stock.found[slot] = (current or fitting)[0]
         else:

@@ -5,12 +5,12 @@ from pathlib import Path
 from wheelyard.plan.matrix import Plan
 from wheelyard.release.stock import Slot, Stock
 from wheelyard.variants.merge import merge_wheels
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 MERGED = "merged"
 
 
-def merge_stock(plan: Plan, stock: Stock, folder: Path) -> list[Artifact]:
+def merge_stock(plan: Plan, stock: Stock, folder: Path) -> list[Distribution]:
     """Puts each merged wheel in the place of its parts, where all of those are there."""
     made = []
     for package in plan.packages:
@@ -28,12 +28,14 @@ def merge_stock(plan: Plan, stock: Stock, folder: Path) -> list[Artifact]:
                 continue
             for parts, served in _sets(stock, slots).items():
                 if len(parts) > 1:
-                    made.append(Artifact.read(merge_wheels([each.path for each in parts], folder)))
+                    made.append(
+                        Distribution.read(merge_wheels([each.path for each in parts], folder))
+                    )
                     stock.found |= dict.fromkeys(served, made[-1])
     return made
 
 
-def _sets(stock: Stock, slots: list[Slot]) -> dict[frozenset[Artifact], list[Slot]]:
+def _sets(stock: Stock, slots: list[Slot]) -> dict[frozenset[Distribution], list[Slot]]:
     """The wheels of each Python. An abi3 wheel that is merged for one Python is so for all."""
     parts = {
         slot: frozenset(
@@ -43,7 +45,7 @@ def _sets(stock: Stock, slots: list[Slot]) -> dict[frozenset[Artifact], list[Slo
         )
         for slot in slots
     }
-    sets: dict[frozenset[Artifact], list[Slot]] = {}
+    sets: dict[frozenset[Distribution], list[Slot]] = {}
     for slot, own in parts.items():
         sets.setdefault(max((each for each in parts.values() if own <= each), key=len), []).append(
             slot

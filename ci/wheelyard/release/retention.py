@@ -19,7 +19,7 @@ from wheelyard.release.outlets import open_destinations, open_index
 from wheelyard.release.stock import named_projects
 from wheelyard.source.repository import Repository
 from wheelyard.testing.report import report_files
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 
 def prune(plan: Plan, elsewhere: Path | None) -> None:
@@ -98,7 +98,7 @@ def _clear(folder: Path) -> None:
     for path in sorted(folder.rglob("*"), reverse=True):
         if path.name.endswith((".whl", ".tar.gz")):
             with suppress(CheckError):
-                if Artifact.read(path).is_stamped:
+                if Distribution.read(path).is_stamped:
                     path.unlink()
         elif path.is_dir():
             _remove_if_empty(path)

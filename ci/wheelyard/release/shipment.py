@@ -18,13 +18,13 @@ from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
 from wheelyard.release.destinations.base import Destination, Upload
 from wheelyard.release.stock import Slot, Stock
-from wheelyard.wheel.artifact import Artifact, copy_unlabelled
+from wheelyard.wheel.distribution import Distribution, copy_unlabelled
 
 
 @dataclass(frozen=True)
 class Parcel:
     destination: Destination
-    file: Artifact
+    file: Distribution
     slot: Slot
     label: str | None
     """Which the file may have lost on its way."""
@@ -78,7 +78,7 @@ class Shipment:
         return next((each for each in places if each.place.kind != "pypi"), None)
 
     def _parcels(
-        self, destination: Destination, file: Artifact, slot: Slot, is_host: bool
+        self, destination: Destination, file: Distribution, slot: Slot, is_host: bool
     ) -> Iterator[Parcel]:
         label = file.version.local
         if destination.place.kind == "pypi" and slot.cell and file.is_wheel:
@@ -171,15 +171,15 @@ class Shipment:
         return pending
 
 
-def _requirements(file: Artifact) -> list[Requirement]:
+def _requirements(file: Distribution) -> list[Requirement]:
     return [each for each in file.requirements if "extra" not in str(each.marker)]
 
 
-def _requires(file: Artifact) -> set[str]:
+def _requires(file: Distribution) -> set[str]:
     return {canonicalize_name(each.name) for each in _requirements(file)}
 
 
-def _in_dependency_order(files: list[Artifact]) -> list[Artifact]:
+def _in_dependency_order(files: list[Distribution]) -> list[Distribution]:
     """Of each package, the wheels come first: with only its sdist, pip would start compiling."""
     projects = sorted({file.project for file in files})
     needs: dict[str, list[str]] = {project: [] for project in projects}

@@ -22,7 +22,7 @@ from wheelyard.release.stock import Stock, read_files, take_stock
 from wheelyard.source.repository import Repository
 from wheelyard.source.versions import current_version
 from wheelyard.testing.report import Report, Results, hashes_of, read_reports
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 BUILT = "built"
 _HELD = "held"
@@ -66,9 +66,7 @@ class Release:
         given = read_files(self.elsewhere, deep=True) if self.elsewhere else []
         own = [each for each in read_files(self.plan.dist) if each not in given]
         if self.elsewhere:  # dist/ adds only what is built here in any case
-            own = [
-                each for each in own if (each.source, each.version) == (self.source, self.version)
-            ]
+            own = [each for each in own if (each.tree, each.version) == (self.source, self.version)]
         stock = self._stock_of([*given, *own], vouched_for=given)
         if hold:
             stock.hold(folder / _HELD)
@@ -83,7 +81,9 @@ class Release:
         merge_stock(self.plan, stock, folder / MERGED)
         return stock
 
-    def _stock_of(self, files: Sequence[Artifact], vouched_for: Sequence[Artifact]) -> Stock:
+    def _stock_of(
+        self, files: Sequence[Distribution], vouched_for: Sequence[Distribution]
+    ) -> Stock:
         return take_stock(
             self.plan, self.cells, files, self.version, self.source, vouched_for=vouched_for
         )

@@ -12,7 +12,7 @@ from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import stated_name
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Slot:
         )
         return f"{kind} of {self.package}" if self.package.name else kind
 
-    def takes(self, file: Artifact) -> bool:
+    def takes(self, file: Distribution) -> bool:
         if self.is_sdist or not file.is_wheel:
             return self.is_sdist and not file.is_wheel
         if self.cell:
@@ -65,18 +65,18 @@ def plan_slots(plan: Plan, cells: Sequence[Cell]) -> Iterator[Slot]:
 
 @dataclass
 class Stock:
-    found: dict[Slot, Artifact] = field(default_factory=dict)
+    found: dict[Slot, Distribution] = field(default_factory=dict)
     missing: list[Slot] = field(default_factory=list)
-    stale: list[Artifact] = field(default_factory=list)
+    stale: list[Distribution] = field(default_factory=list)
     """Built here, but from another commit or version."""
-    stray: list[Artifact] = field(default_factory=list)
-    unmerged: dict[Slot, Artifact] = field(default_factory=dict)
+    stray: list[Distribution] = field(default_factory=list)
+    unmerged: dict[Slot, Distribution] = field(default_factory=dict)
     """Parts of a merged wheel whose other parts are missing."""
 
     @property
-    def files(self) -> dict[Artifact, list[Slot]]:
+    def files(self) -> dict[Distribution, list[Slot]]:
         """Each with the slots that it fills."""
-        files: dict[Artifact, list[Slot]] = {}
+        files: dict[Distribution, list[Slot]] = {}
         for slot, file in self.found.items():
             files.setdefault(file, []).append(slot)
         return files
@@ -86,7 +86,7 @@ class Stock:
         copies = {file: file.held_in(folder) for file in self.files}
         self.found = {slot: copies[file] for slot, file in self.found.items()}
 
-    def wheels_for(self, cell: Cell) -> list[Artifact]:
+    def wheels_for(self, cell: Cell) -> list[Distribution]:
         """All that a user of this cell could install."""
         return [
             file
@@ -95,14 +95,14 @@ class Stock:
         ]
 
 
-def _admits(wheel: Artifact, cell: Cell) -> bool:
+def _admits(wheel: Distribution, cell: Cell) -> bool:
     return cell.python.is_within(str(wheel.fields.get("Requires-Python", "")))
 
 
-def read_files(folder: Path, *, deep: bool = False) -> list[Artifact]:
+def read_files(folder: Path, *, deep: bool = False) -> list[Distribution]:
     patterns = (f"{'**/' * deep}*{suffix}" for suffix in (".whl", ".tar.gz"))
     files = map(
-        Artifact.read, sorted(path for each in patterns for path in files_like(folder, each))
+        Distribution.read, sorted(path for each in patterns for path in files_like(folder, each))
     )
     return [each for each in files if not each.is_merged]  # those are made anew from their parts
 
@@ -122,11 +122,11 @@ def named_projects(plan: Plan) -> set[str]:
 def take_stock(
     plan: Plan,
     cells: Sequence[Cell],
-    files: Sequence[Artifact],
+    files: Sequence[Distribution],
     version: Version,
     source: str | None,
     *,
-    vouched_for: Sequence[Artifact] = (),
+    vouched_for: Sequence[Distribution] = (),
 ) -> Stock:
     """A file that does not say what it was built from counts only if the user vouches for it."""
     stock, fresh = Stock(), []
@@ -135,7 +135,7 @@ def take_stock(
     for file in files:
         slots = [slot for slot in every_slot if slot.package == packages[file] and slot.takes(file)]
         is_current = Version(file.version.public) == version
-        if (file.is_stamped and (file.source != source or not source)) or (
+        if (file.is_stamped and (file.tree != source or not source)) or (
             file.is_stamped and not is_current
         ):
             stock.stale.append(file)
@@ -162,13 +162,13 @@ def take_stock(
     return stock
 
 
-def _refuse_ambiguity(of_main: Sequence[Artifact], files: Sequence[Artifact]) -> None:
+def _refuse_ambiguity(of_main: Sequence[Distribution], files: Sequence[Distribution]) -> None:
     if len(names := sorted({file.project for file in of_main})) > 1:
         raise SettingsError(
             f"There are files of {' and '.join(names)}, and only one can be the main package.",
             "Remove the stray ones, or list their package under [tool.wheelyard.packages].",
         )
-    first: dict[str, Artifact] = {}
+    first: dict[str, Distribution] = {}
     for file in files:
         other = first.setdefault(file.name, file)
         if other is not file and other.sha256 != file.sha256:

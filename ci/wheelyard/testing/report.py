@@ -13,7 +13,7 @@ from wheelyard.audit.findings import counted
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.shards import Shard, all_shards, planned_shards
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 REPORTS = "reports"
 _SUFFIX = ".test.json"
@@ -156,5 +156,5 @@ class Results:
         )
 
 
-def hashes_of(wheels: Iterable[Artifact]) -> dict[str, str]:
+def hashes_of(wheels: Iterable[Distribution]) -> dict[str, str]:
     return {each.name: each.sha256 for each in wheels}

@@ -30,7 +30,7 @@ from wheelyard.toolchain.compilers import get_compilers
 from wheelyard.toolchain.environment import Uv
 from wheelyard.toolchain.lockfile import Lock
 from wheelyard.toolchain.python import python_prefix
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 from wheelyard.wheel.metadata import installed_path
 from wheelyard.wheel.stream import open_archive
 
@@ -45,7 +45,7 @@ _NOT_INHERITED = re.compile(r"PYTHON\w*|PYTEST_\w*|VIRTUAL_ENV|CONDA_\w*")
 def run_tests(
     plan: Plan,
     cell: Cell,
-    wheels: Sequence[Artifact],
+    wheels: Sequence[Distribution],
     project: Path,
     source: str | None,
     shards: Sequence[Shard] = (),
@@ -112,7 +112,7 @@ class _Trial:
                 shutil.copy(source, copy)
 
     def run(
-        self, cache: Cache, plan: Plan, wheels: Sequence[Artifact], shards: Sequence[Shard]
+        self, cache: Cache, plan: Plan, wheels: Sequence[Distribution], shards: Sequence[Shard]
     ) -> Iterator[tuple[Shard, dict[str, Any]]]:
         """The shards share an environment, but none sees what another has compiled."""
         lock, env, options = Lock.load(plan.root), self._env, self.cell.options
@@ -136,7 +136,7 @@ class _Trial:
             ran = self.run_command(shard, watch.around(env) | {STEP: "(command)"}, facts["gpu"])
             yield shard, facts | ran | {"jit_misses": watch.misses(importing)}
 
-    def install(self, cache: Cache, lock: Lock, wheels: Sequence[Artifact]) -> None:
+    def install(self, cache: Cache, lock: Lock, wheels: Sequence[Distribution]) -> None:
         uv, cell = Uv.for_cell(cache, self.cell, self.log), self.cell
         python = python_prefix(cache, lock, cell).path / "bin/python"
         uv.run(
@@ -162,7 +162,9 @@ class _Trial:
         ]
         uv.run([*install, "--", *wanted], "install what the wheels and their tests require")
 
-    def import_packages(self, wheels: Sequence[Artifact], env: dict[str, str]) -> dict[str, Any]:
+    def import_packages(
+        self, wheels: Sequence[Distribution], env: dict[str, str]
+    ) -> dict[str, Any]:
         names = sorted({name for each in wheels for name in _top_level(each)})
         result = self.folder / "imported.json"
         command: process.Command = [
@@ -239,7 +241,7 @@ class _Trial:
         return env | ({"CUDA_VISIBLE_DEVICES": ""} if self.cell.target.kind == "cpu" else {})
 
 
-def _top_level(wheel: Artifact) -> Iterator[str]:
+def _top_level(wheel: Distribution) -> Iterator[str]:
     """Packages and modules; within a namespace package, the outermost that are not one."""
     with open_archive(wheel.path) as archive:
         paths = [installed_path(member.name) or "" for member in archive.members]

@@ -12,7 +12,7 @@ from wheelyard.files import write_whole
 from wheelyard.index.hosting import FILES, file_url
 from wheelyard.index.manifest import Record
 from wheelyard.index.pages import channel_pages
-from wheelyard.wheel.artifact import Artifact
+from wheelyard.wheel.distribution import Distribution
 
 _CHANNEL = "test"
 
@@ -34,7 +34,7 @@ def serving(folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def index_of(wheels: Sequence[Artifact], folder: Path) -> Iterator[str]:
+def index_of(wheels: Sequence[Distribution], folder: Path) -> Iterator[str]:
     """Yields the address to give an installer."""
     (folder / FILES).mkdir(parents=True)
     records = []

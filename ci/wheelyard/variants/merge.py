@@ -23,7 +23,7 @@ from wheelyard.plan.targets import label_targets, label_torch, merged_label, req
 from wheelyard.variants.assembly import Build, assemble, distinguishing, helpers_of, module_of
 from wheelyard.variants.by_path import refuse_loading_by_path
 from wheelyard.variants.metadata import any_torch_of, merged_metadata, narrowest, require_alike
-from wheelyard.wheel.artifact import STAMP, stamp
+from wheelyard.wheel.distribution import STAMP, stamp
 from wheelyard.wheel.metadata import relabelled, with_stem
 from wheelyard.wheel.rewriting import Content, Packed, contents, write_wheel
 from wheelyard.wheel.stream import MemberReader, open_archive

@@ -1,4 +1,4 @@
-"""A finished wheel or sdist on disk, and the source that it says it was built from."""
+"""A finished wheel or sdist on disk, and the tree that it says it was built from."""
 
 import email
 import gzip
@@ -26,23 +26,23 @@ from wheelyard.wheel.stream import open_archive
 
 STAMP = "wheelyard.json"
 SDIST_ERRORS = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError)
-_SOURCE = re.compile(r'\{"source": (?:null|"(\w+)")\}')
+_STAMPED = re.compile(r'\{"source": (?:null|"(\w+)")\}')
 _SDIST_TIME = 315532800
 
 
-def stamp(source: str | None) -> bytes:
-    """`source` is git's ID of the tree; None for a checkout with changes, or without git."""
-    return json.dumps({"source": source}).encode()
+def stamp(tree: str | None) -> bytes:
+    return json.dumps({"source": tree}).encode()
 
 
 @dataclass(frozen=True)
-class Artifact:
+class Distribution:
     path: Path
     project: str
     version: Version
     metadata: bytes
     is_stamped: bool
-    source: str | None
+    tree: str | None
+    """This is git's ID of the tree. It is None for a checkout with changes, or without git."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -59,7 +59,7 @@ class Artifact:
             raise CheckError(
                 f"{path} cannot be read. {error}", "Remove it, or build it again."
             ) from None
-        found = _SOURCE.fullmatch(stamped)
+        found = _STAMPED.fullmatch(stamped)
         return cls(path, project, version, metadata, bool(found), found[1] if found else None)
 
     @property
@@ -124,11 +124,11 @@ def _of_sdist(path: Path) -> tuple[bytes, str]:
     raise CheckError("It has no PKG-INFO.")
 
 
-def copy_stamped(built: Path, folder: Path, source: str | None) -> Artifact:
+def copy_stamped(built: Path, folder: Path, tree: str | None) -> Distribution:
     """Also drops times and owners, so that building it again gives the same bytes."""
     with replacing(folder / built.name) as draft:
-        (_stamp_wheel if built.suffix == ".whl" else _stamp_sdist)(built, draft, stamp(source))
-    return Artifact.read(folder / built.name)
+        (_stamp_wheel if built.suffix == ".whl" else _stamp_sdist)(built, draft, stamp(tree))
+    return Distribution.read(folder / built.name)
 
 
 def _stamp_wheel(built: Path, path: Path, stamped: bytes) -> None:
@@ -153,8 +153,8 @@ def _stamp_sdist(built: Path, path: Path, stamped: bytes) -> None:
             new.addfile(member, old.extractfile(member) if member.isreg() else None)
 
 
-def copy_unlabelled(wheel: Artifact, folder: Path) -> Artifact:
+def copy_unlabelled(wheel: Distribution, folder: Path) -> Distribution:
     with open_archive(wheel.path) as archive:
         name, files = relabelled(wheel.name, contents(archive), wheel.metadata, None)
         write_wheel(folder / name, files)
-    return Artifact.read(folder / name)
+    return Distribution.read(folder / name)
