@@ -8,7 +8,7 @@ from pathlib import Path
 from large_merge import TAG, write
 from measuring import Cost, compare, measure, median
 from wheelyard.index.manifest import Record
-from wheelyard.index.store import FolderIndex, Site
+from wheelyard.index.store import FolderIndex, Renderer
 from wheelyard.plan.settings import parse_settings
 
 RUNS = 5
@@ -41,7 +41,7 @@ def old_records(releases: int = 100) -> list[Record]:
 
 def own(folder: Path, records: list[Record]) -> Cost:
     shutil.rmtree(folder / "own", ignore_errors=True)
-    FolderIndex(folder / "own", Site(None, parse_settings({}).compatibility)).update(
+    FolderIndex(folder / "own", Renderer(None, parse_settings({}).compatibility)).update(
         lambda _: records, ""
     )
     arguments = ["index", "--wheels=new", "--out=own", f"--base-url={URL}", "--no-verify"]

@@ -5,11 +5,11 @@ import sys
 from uv import find_uv_bin
 
 from projects import run
-from wheelyard.index.store import Site
+from wheelyard.index.store import Renderer
 from wheelyard.plan.settings import parse_settings
 
 ANY = "py3-none-any"
-SITE = Site(None, parse_settings({}).compatibility)
+RENDERER = Renderer(None, parse_settings({}).compatibility)
 
 
 def resolved(installer, *arguments):

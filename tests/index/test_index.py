@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from indexes import ANY, SITE, resolved
+from indexes import ANY, RENDERER, resolved
 from projects import Project, run, write_files
 from wheels import make_wheel
 from wheelyard.commands.index import index_folder
@@ -227,7 +227,7 @@ def record(version, project="tiny"):
 @pytest.mark.parametrize("exists", [True, False])
 def test_i8_a_rejected_push_is_made_again_on_the_new_head(tmp_path, exists):
     run("git", "init", "-q", "--bare", tmp_path / "pages.git")
-    index, tries = GitIndex(tmp_path, "pages.git", "gh-pages", "", SITE), []
+    index, tries = GitIndex(tmp_path, "pages.git", "gh-pages", "", RENDERER), []
     if exists:
         index.update(lambda _: [record("0")], "first")
 
@@ -313,7 +313,7 @@ def test_i10_an_empty_folder_and_spellings_of_a_channel(wheels, index, tmp_path)
 def test_adding_to_a_large_index_reads_no_old_wheel(wheels, index, tmp_path, monkeypatch):
     """Neither those that are only listed, nor those that still lie in the folder."""
     old = [record(f"1.{number}", f"project{number % 10}") for number in range(10_000)]
-    FolderIndex(tmp_path / "out", SITE).update(lambda _: with_records([], old), "")
+    FolderIndex(tmp_path / "out", RENDERER).update(lambda _: with_records([], old), "")
     wheels("1+cpu")
     index()
     (new,) = wheels("2+cpu")

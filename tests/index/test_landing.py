@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from playwright.sync_api import sync_playwright
 
-from indexes import ANY, SITE, resolved
+from indexes import ANY, RENDERER, resolved
 from wheels import make_wheel
 from wheelyard.commands.index import index_folder
 from wheelyard.index.store import FolderIndex
@@ -38,7 +38,7 @@ def site(tmp_path):
         make_wheel(wheels, version=f"{version}+cpu", tag=ANY)
     index_folder(tmp_path, wheels, tmp_path / "out", None, {}, None, verify=True)
     change = {"gpus": ("8.0", MARKUP), "yanked": None}
-    FolderIndex(tmp_path / "out", SITE).update(
+    FolderIndex(tmp_path / "out", RENDERER).update(
         lambda old: [msgspec.structs.replace(each, **change) for each in old], ""
     )
     with serving(tmp_path) as server:

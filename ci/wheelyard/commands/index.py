@@ -14,7 +14,7 @@ from wheelyard.errors import CheckError, SettingsError
 from wheelyard.git import Git
 from wheelyard.index.command import Request, index_wheels
 from wheelyard.index.manifest import Record, records_of
-from wheelyard.index.store import FolderIndex, GitIndex, Site
+from wheelyard.index.store import FolderIndex, GitIndex, Renderer
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.matrix import NIGHTLY, Plan
 from wheelyard.plan.packages import DEFAULT_FOLDER, plan_packages, plan_places
@@ -59,7 +59,7 @@ def index_folder(
         objection=partial(_objection, plan, out),
         check=partial(_require_committed, plan),
     )
-    index_wheels(FolderIndex(out, Site(settings.index.url, settings.compatibility)), request)
+    index_wheels(FolderIndex(out, Renderer(settings.index.url, settings.compatibility)), request)
     if out in (root / DEFAULT_FOLDER, *(plan.outputs if plan else ())):
         keep_from_git_clean(out, root)
 
@@ -141,7 +141,10 @@ def _index_with(
     """Returns the index that lists the version, and the projects that have it there."""
     stable, nightly = open_index(plan), open_index(replace(plan, nightly=version))
     if out:
-        stable, nightly = FolderIndex(out, stable.site), FolderIndex(out / NIGHTLY, nightly.site)
+        stable, nightly = (
+            FolderIndex(out, stable.renderer),
+            FolderIndex(out / NIGHTLY, nightly.renderer),
+        )
     for index in (nightly, stable) if is_nightly(version) else (stable,):
         if projects := {each.project for each in records_of(index.records(), version)}:
             return index, projects

@@ -53,7 +53,7 @@ def _emptied_pages(root: Path, wanted: Set[Path]) -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
-class Site:
+class Renderer:
     """Renders an index into a folder."""
 
     url: str | None
@@ -97,7 +97,7 @@ class Site:
 @dataclass(frozen=True)
 class FolderIndex:
     root: Path
-    site: Site
+    renderer: Renderer
 
     def __str__(self) -> str:
         return str(self.root)
@@ -116,12 +116,12 @@ class FolderIndex:
     def is_current(self, change: Change) -> bool:
         """Whether `update` would find nothing to do."""
         with locked(self.root):
-            return not self.site.outdated(self.root, change)[0]
+            return not self.renderer.outdated(self.root, change)[0]
 
     def update(self, change: Change, reason: str) -> list[str]:
         """Returns what the user should know."""
         with locked(self.root):
-            return self.site.write(self.root, change)
+            return self.renderer.write(self.root, change)
 
 
 @dataclass(frozen=True)
@@ -131,28 +131,28 @@ class GitIndex:
     """A URL, a path, or the name of one of the project's remotes."""
     branch: str
     path: str
-    site: Site
+    renderer: Renderer
 
     def __str__(self) -> str:
         return f"the branch {self.branch} of {self.remote.rpartition('@')[2]}"
 
     def records(self) -> list[Record]:
         with self._checkout() as (_, root):
-            return FolderIndex(root, self.site).records()
+            return FolderIndex(root, self.renderer).records()
 
     def served_as(self, names: Collection[str]) -> dict[str, str | None]:
         with self._checkout() as (_, root):
-            return FolderIndex(root, self.site).served_as(names)
+            return FolderIndex(root, self.renderer).served_as(names)
 
     def is_current(self, change: Change) -> bool:
         with self._checkout() as (_, root):
-            return FolderIndex(root, self.site).is_current(change)
+            return FolderIndex(root, self.renderer).is_current(change)
 
     def update(self, change: Change, reason: str) -> list[str]:
         for attempt in range(_PUSHES):
             with self._checkout() as (git, root):
                 base = git.resolve("HEAD")
-                notes = self.site.write(root, change)
+                notes = self.renderer.write(root, change)
                 if not base:
                     (git.folder / ".nojekyll").touch()
                 git("add", "--all", "--force")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelyard.index.store import FolderIndex, GitIndex, Site
+from wheelyard.index.store import FolderIndex, GitIndex, Renderer
 from wheelyard.plan.matrix import NIGHTLY, Plan
 from wheelyard.plan.packages import inner_path, plan_places
 from wheelyard.plan.tags import nightly_tag, tag_of
@@ -42,15 +42,15 @@ def open_index(plan: Plan) -> FolderIndex | GitIndex:
     url = settings.url or (folder.settings.url if folder and is_beside_files else None)
     # An index of its own, so that no stable channel or page ever lists a nightly.
     within = NIGHTLY if plan.nightly else ""
-    site = Site(
+    renderer = Renderer(
         f"{url.rstrip('/')}/{within}" if url and within else url, plan.settings.compatibility
     )
     if settings.git:
         path = inner_path("index.path", (settings.path or "").lstrip("/"), "the branch")
         return GitIndex(
-            plan.root, settings.git, settings.branch, posixpath.join(path, within), site
+            plan.root, settings.git, settings.branch, posixpath.join(path, within), renderer
         )
-    return FolderIndex(plan.index_folder / within, site)
+    return FolderIndex(plan.index_folder / within, renderer)
 
 
 def index_root(index: FolderIndex | GitIndex) -> Path | None:

@@ -266,11 +266,11 @@ class _Run:
             )
         # Everyone reads the notes, so they name no private package or repository.
         public = [each for each in self.shipment.parcels if each.destination.place.is_public]
-        return f"{text}\n\n{self._summary(records, self.index.site.url, public)}".strip()
+        return f"{text}\n\n{self._summary(records, self.index.renderer.url, public)}".strip()
 
     def report(self) -> None:
         root = index_root(self.index)
-        url = self.index.site.url or (root.resolve().as_uri() if root else None)
+        url = self.index.renderer.url or (root.resolve().as_uri() if root else None)
         wheels = self._summary(self.index.records(), url, self.shipment.parcels)
         text = f"## Released {self.release.version}\n\n{wheels}\n"
         if table := misses_table(self.results.values()):
