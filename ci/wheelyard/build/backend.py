@@ -36,7 +36,7 @@ from wheelyard.wheel.archive import unpack_sdist
 from wheelyard.wheel.distribution import Distribution
 
 _ASKS_FOR_TRITON = re.compile(rb"(import |from |find_spec\(.)triton\b")
-Distribution = Literal["sdist", "wheel", "editable"]
+Product = Literal["sdist", "wheel", "editable"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def build_requirements(project: Path) -> list[str]:
 class Backend:
     workspace: Workspace
     project: Path
-    distribution: Distribution
+    distribution: Product
 
     def unmet_requirements(self) -> list[str]:
         """Those that the backend names only when asked, such as `setup_requires`."""
@@ -146,7 +146,7 @@ class Backend:
 @contextmanager
 def ready_backend(
     job: Job,
-    distribution: Distribution,
+    distribution: Product,
     requires: Sequence[str],
     fill: Callable[[Path], Path],
     version: str | None = None,
