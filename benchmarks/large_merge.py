@@ -12,11 +12,11 @@ from pathlib import Path
 
 from measuring import Cost, compare, measure, median
 from published import FOLDER, LINUX, download
-from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.wheel import audit_wheel
 from wheelyard.variants.merge import merge_wheels
-from wheelyard.wheel.rewriting import Content, contents, write_wheel
-from wheelyard.wheel.stream import open_archive
+from wheelyard.wheel.archive import open_archive
+from wheelyard.wheel.writer import Content, contents, write_wheel
 
 TAG = "cp310-abi3-manylinux_2_28_x86_64"
 RELABEL = """

@@ -8,7 +8,7 @@ import large_index
 from large_merge import large_inputs, write
 from measuring import Cost, measure
 from published import FOLDER
-from wheelyard.wheel.rewriting import Content
+from wheelyard.wheel.writer import Content
 
 
 def costs(folder: Path, scale: int) -> Iterator[tuple[str, Cost]]:

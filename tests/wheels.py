@@ -4,8 +4,8 @@ import base64
 import hashlib
 import zipfile
 
-from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.wheel import audit_wheel
 from wheelyard.plan.archs import parse_arch
 
 TAG = "cp312-cp312-manylinux_2_28_x86_64"

@@ -16,7 +16,7 @@ from passlib.apache import HtpasswdFile
 
 from github_stand_in import GitHub
 from projects import ANSWER, KERNEL, MODULE, Project, run
-from wheelyard.index.links import read_links
+from wheelyard.index.adoption import read_links
 from wheelyard.release.releasing import run_release
 
 PASSWORD = "pypi-stand-in-secret"

@@ -13,7 +13,7 @@ from wheelyard.audit.facts.elf import read_elf
 from wheelyard.audit.facts.pe import read_pe
 from wheelyard.audit.facts.sections import Elf
 from wheelyard.errors import DamagedError, LimitError
-from wheelyard.wheel.stream import Archive, MemberReader
+from wheelyard.wheel.archive import Archive, MemberReader
 
 KERNEL = "__global__ void first(float* x) { *x = 1; }"
 

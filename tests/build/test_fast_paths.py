@@ -1,5 +1,6 @@
 """Work that is done in parallel, or in one pass, gives what the slow way would."""
 
+import os
 import random
 import zipfile
 
@@ -7,19 +8,19 @@ import pytest
 
 from projects import KERNEL, job_for, sandbox
 from wheels import make_wheel
-from wheelyard.audit.facts.reading import read_wheel
-from wheelyard.wheel import deflate, stream
+from wheelyard.audit.facts.reader import read_wheel
+from wheelyard.wheel.archive import Archive
 from wheelyard.wheel.metadata import WheelName
-from wheelyard.wheel.rewriting import write_wheel
+from wheelyard.wheel.writer import BLOCK, write_wheel
 
 ZEROS = ".zero 20000000\n.data\n.zero 20000000\n"
 
 
-@pytest.mark.parametrize("size", [0, 1, deflate.BLOCK, deflate.BLOCK + 1, 5 * deflate.BLOCK])
+@pytest.mark.parametrize("size", [0, 1, BLOCK, BLOCK + 1, 5 * BLOCK])
 def test_compression_gives_the_same_bytes_on_any_number_of_cores(tmp_path, monkeypatch, size):
     content = (random.Random(size).randbytes(20_000) * 600)[:size]
     for cores in (1, 7):
-        monkeypatch.setattr(deflate.os, "cpu_count", lambda cores=cores: cores)
+        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
         write_wheel(tmp_path / f"{cores}.whl", {"a": content, "a.dist-info/METADATA": b""})
     assert (tmp_path / "1.whl").read_bytes() == (tmp_path / "7.whl").read_bytes()
     with zipfile.ZipFile(tmp_path / "1.whl") as wheel:
@@ -40,14 +41,14 @@ def test_a_large_library_is_inflated_once_and_a_lookalike_is_no_gpu_code(
         box.run("nvcc", "-arch=sm_80", "-shared", "-Xcompiler=-fPIC", "-c", "kernel.cu")
         box.run("g++", "-shared", "kernel.o", "data.s", "-o", "big.so")
         path = make_wheel(tmp_path, {"big.so": (box.source / "big.so").read_bytes()})
-    inflated, original = [], stream.Archive.blocks
+    inflated, original = [], Archive.blocks
 
     def counted(archive, member):
         for block in original(archive, member):
             inflated.append(len(block))
             yield block
 
-    monkeypatch.setattr(stream.Archive, "blocks", counted)
+    monkeypatch.setattr(Archive, "blocks", counted)
     binary = read_wheel(path, WheelName.parse(path.name)).binaries["big.so"]
     assert {name for code in binary.gpu_code for name in code.kernels} == {"_Z5twicePf"}
     assert sum(inflated) < 44_000_000

@@ -10,7 +10,7 @@ from indexes import ANY, resolved
 from projects import write_files
 from pure_projects import package_files
 from wheels import make_wheel
-from wheelyard.index.links import read_links
+from wheelyard.index.adoption import read_links
 from wheelyard.testing.server import serving
 
 NAME = f"tiny-1.0+cpu-{ANY}.whl"

@@ -16,7 +16,7 @@ from projects import Project, run, write_files
 from wheels import make_wheel
 from wheelyard.commands.index import index_folder
 from wheelyard.errors import WheelyardError
-from wheelyard.index.links import read_links
+from wheelyard.index.adoption import read_links
 from wheelyard.index.manifest import MANIFEST, Record, read_manifest, with_records
 from wheelyard.index.store import FolderIndex, GitIndex
 from wheelyard.testing.server import serving

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from projects import environment_of, job_for, kernels_checkout, run
-from wheelyard.testing.compilers import with_compilers
+from wheelyard.testing.runner import with_compilers
 
 
 @pytest.mark.parametrize(("target", "modules"), [("cpu", ["_cpu"]), ("cu130", ["_cpu", "_cuda"])])

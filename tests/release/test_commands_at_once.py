@@ -11,7 +11,7 @@ import pytest
 from packaging.version import Version
 
 from pure_projects import unpacked
-from wheelyard.index.links import read_links
+from wheelyard.index.adoption import read_links
 from wheelyard.plan.tags import nightly_tag
 
 COMMANDS = ("build", "release", "nightly", "index", "yank")

@@ -20,7 +20,7 @@ from wheelyard.release import completing
 from wheelyard.release.destinations.base import Upload
 from wheelyard.release.outlets import open_destinations
 from wheelyard.release.state import Release
-from wheelyard.testing.running import run_tests
+from wheelyard.testing.runner import run_tests
 from wheelyard.wheel.distribution import Distribution
 from worlds import CPU, CUDA, HELPER, PASSWORD, SETTINGS, UNLABELLED, folder_content
 

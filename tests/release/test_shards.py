@@ -11,7 +11,7 @@ from wheelyard.errors import SettingsError, WheelyardError
 from wheelyard.plan.shards import Shard, all_shards
 from wheelyard.testing.jit import Watch
 from wheelyard.testing.report import Report, Results, hashes_of
-from wheelyard.testing.running import run_tests
+from wheelyard.testing.runner import run_tests
 from wheelyard.wheel.distribution import Distribution
 
 TESTS = """

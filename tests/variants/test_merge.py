@@ -10,8 +10,8 @@ from uv import find_uv_bin
 from projects import dist_info_file, members, run
 from wheels import findings, only
 from wheelyard.errors import WheelyardError
-from wheelyard.variants.metadata import any_torch_of
-from wheelyard.wheel.stream import open_archive
+from wheelyard.variants.merge import any_torch_of
+from wheelyard.wheel.archive import open_archive
 
 LOOP = "void scale(float* x) { for (int i = 0; i < 4096; ++i) x[i] *= 3; }"
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelyard.audit.auditing import Audit, audit_wheel
 from wheelyard.audit.expectations import Expectations, expectations_for
-from wheelyard.audit.summary import summarize
+from wheelyard.audit.report import print_audit, summarize
+from wheelyard.audit.wheel import Audit, audit_wheel
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.plan.archs import parse_arch
 from wheelyard.plan.matrix import load_plan
@@ -36,8 +36,6 @@ def run_audit(paths: Sequence[Path], choices: Choices, *, as_json: bool) -> bool
     for path in paths:
         summaries.append(summarize(_audit(path, choices)))
         if not as_json:
-            from wheelyard.audit.report import print_audit
-
             print_audit(summaries[-1])
     if as_json:
         print(json.dumps({"format": _JSON_FORMAT, "wheels": summaries}, indent=2))

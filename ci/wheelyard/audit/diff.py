@@ -5,13 +5,12 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.coverage import cover, gpu_binaries, kernels_of
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import readable, some
-from wheelyard.audit.report import print_rows
-from wheelyard.audit.summary import Json, summarize
+from wheelyard.audit.report import Json, print_rows, summarize
+from wheelyard.audit.wheel import audit_wheel
 from wheelyard.console import make_console, printable
 from wheelyard.plan.archs import parse_arch
 from wheelyard.plan.compatibility import listed

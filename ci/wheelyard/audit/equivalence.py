@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wheelyard.audit.facts.fatbin import read_entries
 from wheelyard.audit.facts.model import Binary
-from wheelyard.audit.facts.reading import read_folder
+from wheelyard.audit.facts.reader import read_folder
 from wheelyard.audit.facts.sections import Elf
 from wheelyard.compiler.module_ids import without_module_ids
 from wheelyard.wheel.archive import files_in, unpack

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from packaging.metadata import parse_email
 
-from wheelyard.audit.auditing import failure
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.audit.rules.archive import BAD_PATH
 from wheelyard.audit.rules.destinations import metadata_refusals
 from wheelyard.audit.rules.metadata import agreement, check_core_fields
+from wheelyard.audit.wheel import failure
 from wheelyard.wheel.distribution import SDIST_ERRORS, Distribution
 
 _BLOCK = 2**20

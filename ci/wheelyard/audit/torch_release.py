@@ -8,7 +8,7 @@ from typing import Any
 
 from wheelyard.audit.declared import platform_machine
 from wheelyard.audit.expectations import TorchFacts
-from wheelyard.audit.facts.reading import read_host_facts
+from wheelyard.audit.facts.reader import read_host_facts
 from wheelyard.audit.names import library
 from wheelyard.errors import SettingsError
 from wheelyard.files import typed_path

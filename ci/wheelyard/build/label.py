@@ -7,13 +7,13 @@ from typing import Self
 
 from packaging.specifiers import SpecifierSet
 
-from wheelyard.audit.auditing import Audit, audit_wheel
 from wheelyard.audit.coverage import gpu_binaries, machine_archs
 from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations, TorchFacts
 from wheelyard.audit.facts.model import Binary
 from wheelyard.audit.findings import Finding
 from wheelyard.audit.rules.torch import FIRST_STABLE_TORCH, TorchAbi, torch_abi
+from wheelyard.audit.wheel import Audit, audit_wheel
 from wheelyard.errors import CheckError
 from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.cells import Cell
@@ -22,7 +22,7 @@ from wheelyard.plan.targets import Label
 from wheelyard.plan.versions import Numbers, dotted
 from wheelyard.wheel import archive, metadata
 from wheelyard.wheel.distribution import STAMP, stamp
-from wheelyard.wheel.rewriting import write_wheel
+from wheelyard.wheel.writer import write_wheel
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelyard import process
 from wheelyard.audit.facts.elf import code_digest_of
 from wheelyard.audit.facts.model import Binary
-from wheelyard.audit.facts.reading import read_folder
+from wheelyard.audit.facts.reader import read_folder
 from wheelyard.audit.rules.torch import FIRST_STABLE_TORCH
 from wheelyard.audit.torch_release import installed_torch
 from wheelyard.build.label import FinishedWheel, Sealer

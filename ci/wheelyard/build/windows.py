@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from wheelyard.audit.facts.reading import read_folder
+from wheelyard.audit.facts.reader import read_folder
 from wheelyard.audit.torch_release import torch_for
 from wheelyard.build.backend import build_requirements
 from wheelyard.build.label import Sealer

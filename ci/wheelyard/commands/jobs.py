@@ -20,7 +20,7 @@ from wheelyard.source.claims import is_claimed
 from wheelyard.source.repository import Repository
 from wheelyard.source.versions import current_version
 from wheelyard.testing.report import Results, hashes_of, read_reports
-from wheelyard.testing.running import run_tests
+from wheelyard.testing.runner import run_tests
 from wheelyard.toolchain.cache import Cache
 
 

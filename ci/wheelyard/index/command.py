@@ -13,9 +13,9 @@ from urllib.request import url2pathname
 import msgspec
 from msgspec.structs import replace
 
-from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.findings import counted
+from wheelyard.audit.wheel import audit_wheel
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.files import files_like, sha256_of, write_whole
 from wheelyard.index.hosting import FILES, file_url, is_published, publish_file

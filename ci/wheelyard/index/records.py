@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Sequence
 
-from wheelyard.audit.auditing import Audit
 from wheelyard.audit.declared import Declared
-from wheelyard.audit.summary import gpu_table
+from wheelyard.audit.report import gpu_table
+from wheelyard.audit.wheel import Audit
 from wheelyard.index.manifest import Record
 from wheelyard.plan.targets import label_torch
 

@@ -12,7 +12,7 @@ from wheelyard.release.state import BUILT, Release
 from wheelyard.release.stock import Slot, Stock
 from wheelyard.source.snapshot import Snapshot, take_snapshot
 from wheelyard.testing.report import Results, hashes_of
-from wheelyard.testing.running import run_tests
+from wheelyard.testing.runner import run_tests
 from wheelyard.toolchain.cache import Cache
 
 

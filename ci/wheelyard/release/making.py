@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelyard.audit.auditing import audit_wheel
 from wheelyard.audit.expectations import expectations_for
+from wheelyard.audit.wheel import audit_wheel
 from wheelyard.build.pure import build_portable, build_sdist
 from wheelyard.build.report import print_summary
 from wheelyard.build.schedule import build_package, raise_failures
@@ -19,7 +19,7 @@ from wheelyard.release.results import misses_table
 from wheelyard.release.stock import Slot, Stock, package_of, plan_slots, read_files
 from wheelyard.source.snapshot import Snapshot, take_snapshot
 from wheelyard.testing.report import Results
-from wheelyard.testing.running import run_tests
+from wheelyard.testing.runner import run_tests
 from wheelyard.toolchain.cache import Cache
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelyard.audit.auditing import Audit, audit_wheel
 from wheelyard.audit.expectations import expectations_for
 from wheelyard.audit.sdist import audit_sdist
+from wheelyard.audit.wheel import Audit, audit_wheel
 from wheelyard.errors import CheckError, PublishError
 from wheelyard.files import sha256_of
 from wheelyard.plan.compatibility import listed

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from rich.filesize import decimal
 
+from wheelyard.index.landing import Offer, offers
 from wheelyard.index.manifest import Record
-from wheelyard.index.offers import Offer, offers
 from wheelyard.plan.model import Compatibility
 
 

@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 
 from packaging.version import Version
 
-from wheelyard.audit.facts.reading import read_host_facts
+from wheelyard.audit.facts.reader import read_host_facts
 from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.git import Git
 from wheelyard.plan.compatibility import listed

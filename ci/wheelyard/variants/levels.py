@@ -5,15 +5,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from wheelyard.audit.facts.model import Wheel
-from wheelyard.audit.facts.reading import read_wheel
+from wheelyard.audit.facts.reader import read_wheel
 from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.plan.cpu import CpuLevel
-from wheelyard.variants.assembly import Build, assemble, helpers_of, module_of
-from wheelyard.variants.by_path import refuse_loading_by_path
+from wheelyard.variants.assembly import (
+    Build,
+    assemble,
+    helpers_of,
+    module_of,
+    refuse_loading_by_path,
+)
+from wheelyard.wheel.archive import open_archive
 from wheelyard.wheel.metadata import WheelName, installed_path
-from wheelyard.wheel.rewriting import Content, contents, write_wheel
-from wheelyard.wheel.stream import open_archive
 from wheelyard.wheel.variants import VARIANTS, Variants
+from wheelyard.wheel.writer import Content, contents, write_wheel
 
 
 def combine_levels(

@@ -20,9 +20,9 @@ from wheelyard.errors import CheckError
 from wheelyard.files import copy_whole, replacing, sha256_of
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.targets import split_label
+from wheelyard.wheel.archive import open_archive
 from wheelyard.wheel.metadata import WheelName, relabelled, without_labels
-from wheelyard.wheel.rewriting import Content, contents, is_info, write_wheel
-from wheelyard.wheel.stream import open_archive
+from wheelyard.wheel.writer import Content, contents, is_info, write_wheel
 
 STAMP = "wheelyard.json"
 SDIST_ERRORS = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError)

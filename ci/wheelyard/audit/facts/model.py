@@ -9,7 +9,7 @@ from typing import NamedTuple
 from wheelyard.audit.names import library
 from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.versions import Numbers
-from wheelyard.wheel.directory import Member
+from wheelyard.wheel.archive import Member
 from wheelyard.wheel.metadata import WheelName
 from wheelyard.wheel.variants import Variants
 

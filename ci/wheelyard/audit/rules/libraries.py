@@ -12,7 +12,7 @@ from wheelyard.audit.expectations import Expectations, matches
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.audit.names import library
-from wheelyard.audit.rules.platform import Policy, native_binaries, strictest_policy
+from wheelyard.audit.rules.tags import Policy, native_binaries, strictest_policy
 from wheelyard.plan.model import TorchRow
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target

@@ -9,7 +9,7 @@ from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.findings import Code, Finding, counted, readable
 from wheelyard.audit.names import demangled, is_torch_c, is_torch_cxx, library
 from wheelyard.audit.rules.libraries import is_system_library
-from wheelyard.audit.rules.platform import native_binaries, strictest_policy
+from wheelyard.audit.rules.tags import native_binaries, strictest_policy
 from wheelyard.plan.versions import dotted
 
 FIRST_STABLE_TORCH = (2, 10)

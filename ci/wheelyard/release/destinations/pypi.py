@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from wheelyard import credentials, process, web
 from wheelyard.errors import PublishError
-from wheelyard.index.links import read_links
+from wheelyard.index.adoption import read_links
 from wheelyard.plan.packages import TESTPYPI, Place
 from wheelyard.release.destinations.base import Destination, Upload
 

@@ -1,21 +1,26 @@
-"""Makes a wheel from the members of others, without compressing them again."""
+"""Writes wheels. Members that come from other wheels are not compressed again."""
 
 import csv
 import hashlib
 import io
+import os
 import zipfile
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from isal import isal_zlib
+from zlib_ng import zlib_ng
 
-from wheelyard.wheel.deflate import BLOCK, deflated
-from wheelyard.wheel.directory import Member
+from wheelyard.wheel.archive import Archive, Member, record_hash
 from wheelyard.wheel.metadata import read_record
-from wheelyard.wheel.stream import Archive, record_hash
 
 _TIMESTAMP = (1980, 1, 1, 0, 0, 0)
+BLOCK = 2**21
+_LEVEL = 6
+_MAX_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -116,3 +121,24 @@ def _append(archive: zipfile.ZipFile, header: zipfile.ZipInfo, data: Iterable[by
     file.write(header.FileHeader(is_large))
     file.seek(archive.start_dir)
     archive.filelist.append(header)
+
+
+def deflated(blocks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """Each block ends on a whole byte, so that they can be joined into one stream."""
+    if size <= BLOCK:
+        yield zlib_ng.compress(b"".join(blocks), _LEVEL, -15)
+        return
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        started: deque[Future[bytes]] = deque()
+        for block in blocks:
+            started.append(pool.submit(_part, block))
+            if len(started) > 2 * threads:
+                yield started.popleft().result()
+        yield from (each.result() for each in started)
+    yield zlib_ng.compress(b"", _LEVEL, -15)  # the mark of the last block
+
+
+def _part(block: bytes) -> bytes:
+    compressor = zlib_ng.compressobj(_LEVEL, wbits=-15)
+    return compressor.compress(block) + compressor.flush(zlib_ng.Z_SYNC_FLUSH)

@@ -1,4 +1,4 @@
-"""One wheel's audit: read it, apply the rules, apply the waivers."""
+"""Audits one wheel: it reads the wheel, applies the rules, and then applies the waivers."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +7,14 @@ from pathlib import Path
 from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations, matches
 from wheelyard.audit.facts.model import Wheel
-from wheelyard.audit.facts.reading import read_wheel
+from wheelyard.audit.facts.reader import read_wheel
 from wheelyard.audit.findings import Code, Finding, Severity
 from wheelyard.audit.rules.archive import check_archive
 from wheelyard.audit.rules.destinations import check_destinations
 from wheelyard.audit.rules.gpu import check_gpu
 from wheelyard.audit.rules.libraries import check_libraries
 from wheelyard.audit.rules.metadata import check_metadata
-from wheelyard.audit.rules.platform import check_platform
-from wheelyard.audit.rules.python import check_python
+from wheelyard.audit.rules.tags import check_platform, check_python
 from wheelyard.audit.rules.torch import check_torch
 from wheelyard.audit.rules.variants import check_variants, part_views
 from wheelyard.console import printable

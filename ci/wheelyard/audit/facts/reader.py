@@ -12,10 +12,8 @@ from typing import IO
 from wheelyard.audit.facts.elf import is_host_elf, read_elf
 from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.errors import DamagedError, LimitError
-from wheelyard.wheel.archive import files_in
-from wheelyard.wheel.directory import Member
+from wheelyard.wheel.archive import Archive, Member, MemberReader, files_in, open_archive
 from wheelyard.wheel.metadata import WheelName, read_record
-from wheelyard.wheel.stream import Archive, MemberReader, open_archive
 from wheelyard.wheel.variants import VARIANTS, read_variants
 
 _TEXTS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt", VARIANTS)

@@ -1,11 +1,11 @@
-"""One cell's test: a new environment, the wheels from an index, and the project's command."""
+"""Tests one cell: it installs the wheels in a new environment, and runs the project's command."""
 
 import json
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,25 +14,26 @@ import msgspec
 
 from wheelyard import credentials, process
 from wheelyard.errors import CheckError, SettingsError, WheelyardError
-from wheelyard.files import write_whole
+from wheelyard.files import write_forwarder, write_whole
 from wheelyard.git import environ_outside_git
 from wheelyard.plan.builders import LOCAL
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import LOGS, Plan
 from wheelyard.plan.packages import inner_path
 from wheelyard.plan.shards import Shard, planned_shards
-from wheelyard.testing.compilers import with_compilers
 from wheelyard.testing.jit import RUN_FOLDER, STEP, Watch
 from wheelyard.testing.report import Report, hashes_of, report_path
 from wheelyard.testing.server import index_of
 from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.compilers import get_compilers
+from wheelyard.toolchain.compilers import Compilers, get_compilers
+from wheelyard.toolchain.cuda_home import make_cuda_home
+from wheelyard.toolchain.cxx_runtime import write_link_scripts
 from wheelyard.toolchain.environment import Uv
 from wheelyard.toolchain.lockfile import Lock
 from wheelyard.toolchain.python import python_prefix
+from wheelyard.wheel.archive import open_archive
 from wheelyard.wheel.distribution import Distribution
 from wheelyard.wheel.metadata import installed_path
-from wheelyard.wheel.stream import open_archive
 
 _INJECTED = Path(__file__).with_name("injected")
 _ABOUT_A_GPU = re.compile(r"gpu|cuda|nvidia|rocm|\bhip\b|musa", re.IGNORECASE)
@@ -266,3 +267,23 @@ def _counts(outcomes: Path, *, has_gpu: bool) -> dict[str, Any]:
         "skipped_for_gpu": for_gpu,
         "collected": sorted({digest for outcome, digest in rows if outcome == "collected"}),
     }
+
+
+def with_compilers(
+    env: Mapping[str, str], cell: Cell, compilers: Compilers, folder: Path, venv: Path
+) -> dict[str, str]:
+    """What they link runs on manylinux's C++ runtime, so on any machine that the wheels do."""
+    assert compilers.old_runtime
+    env = {name: value for name, value in env.items() if name not in ("CC", "CXX")}
+    for name, tool in (("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")):
+        write_forwarder(folder / "bin" / name, compilers.tool(tool), f"-L{folder}")
+    write_link_scripts(folder, compilers.prefix, compilers.old_runtime)
+    if toolkit := compilers.toolkit:
+        home, wheels = folder / "cuda", sorted(venv.glob("lib/*/site-packages/nvidia/*"))
+        make_cuda_home(home, toolkit, cell.platform, wheels, static_cudart=False)
+        for place in (home, folder):
+            write_forwarder(place / "bin/nvcc", home / "libexec/nvcc")
+        env["CUDA_HOME"] = str(home)
+        # torch cannot choose for itself without a GPU, and knows no `f` suffix.
+        env.setdefault("TORCH_CUDA_ARCH_LIST", ";".join(map(str, cell.archs)).replace("f", ""))
+    return env | {"PATH": os.pathsep.join([str(folder / "bin"), env["PATH"]])}
