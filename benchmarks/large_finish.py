@@ -15,7 +15,7 @@ from wheelyard.build.backend import build_requirements, ready_backend
 from wheelyard.build.repair import finish_wheel
 from wheelyard.build.workspace import Job
 from wheelyard.plan.matrix import load_plan
-from wheelyard.source.snapshot import stage
+from wheelyard.source.checkout import stage
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.lockfile import Lock
 

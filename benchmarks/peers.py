@@ -20,7 +20,7 @@ from wheelyard.build.backend import Backend, build_requirements
 from wheelyard.build.repair import finish_wheel
 from wheelyard.build.workspace import Job, Workspace, make_workspace
 from wheelyard.compiler.config import NESTED
-from wheelyard.source.snapshot import stage
+from wheelyard.source.checkout import stage
 from wheelyard.toolchain.conda import conda_prefix
 from wheelyard.toolchain.requests import Request
 

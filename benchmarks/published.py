@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from wheelyard import process
 from wheelyard.files import sha256_of
-from wheelyard.wheel.archive import unpack_sdist
+from wheelyard.source.snapshot import unpack_sdist
 
 FOLDER = Path(__file__).parents[1] / ".nox/published"
 LINUX, WINDOWS = "x86_64-manylinux_2_28", "x86_64-pc-windows-msvc"

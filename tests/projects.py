@@ -16,8 +16,10 @@ from wheelyard.build.schedule import build_cells
 from wheelyard.build.workspace import Job, clean_workspace
 from wheelyard.compiler.config import read_events
 from wheelyard.plan.cells import PYTORCH
-from wheelyard.plan.matrix import load_plan
-from wheelyard.source.snapshot import stage
+from wheelyard.plan.matrix import load_plan, make_plan
+from wheelyard.plan.platforms import Host
+from wheelyard.plan.settings import parse_settings
+from wheelyard.source.checkout import stage
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.conda import conda_prefix
 from wheelyard.toolchain.lockfile import Lock
@@ -200,6 +202,12 @@ def kernels_checkout(folder, edits=None):
         settings = re.sub(f"(?m)^{line}", new, settings)
     (copy / "pyproject.toml").write_text(settings)
     return Project(copy).commit()
+
+
+def plan_for_source(root, source, **settings):
+    """Returns a plan for the CPU without torch, whose settings are in no file."""
+    table = {"python": ["3.12"], "targets": {"cpu": {"torch": []}}, **settings}
+    return replace(make_plan(root, parse_settings(table), Host.detect()), source=source)
 
 
 def conda_programs(*wants):

@@ -2,7 +2,7 @@ import pytest
 
 from projects import Project, run
 from wheelyard.errors import SettingsError
-from wheelyard.source.snapshot import changes, stage
+from wheelyard.source.checkout import changes, stage
 from wheelyard.toolchain.cache import Cache
 
 

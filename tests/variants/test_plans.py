@@ -9,7 +9,7 @@ from published import FOLDER, download
 from wheels import findings, make_wheel, only
 from wheelyard.errors import SettingsError
 from wheelyard.index.manifest import read_manifest
-from wheelyard.wheel.archive import unpack_sdist
+from wheelyard.source.snapshot import unpack_sdist
 from worlds import FILES, SETTINGS
 
 BY_LEVEL = """

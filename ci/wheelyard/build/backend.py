@@ -30,9 +30,8 @@ from wheelyard.errors import BuildError, SettingsError
 from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import read_toml
 from wheelyard.plan.versions import dotted
-from wheelyard.source.snapshot import Snapshot
+from wheelyard.source.snapshot import Snapshot, unpack_sdist
 from wheelyard.source.versions import shared_version
-from wheelyard.wheel.archive import unpack_sdist
 from wheelyard.wheel.distribution import Distribution
 
 _ASKS_FOR_TRITON = re.compile(rb"(import |from |find_spec\(.)triton\b")

@@ -140,7 +140,7 @@ def _run(
             package=package.path,
             platform=str(cells[0].platform),
             cells={cell.python.abi_tag: str(cell) for cell in cells},
-            source=snapshot.source,
+            source=snapshot.tree,
             plain=plain,
             comparing=plan.comparing,
             served=dict(_hand_over(servers, exchange / SERVING)),
@@ -164,7 +164,7 @@ def _run(
     for outcome in outcomes:
         with _failing(outcome):
             if outcome.cell.platform.is_windows:
-                windows.collect(plan, outcome, folder, snapshot.source)
+                windows.collect(plan, outcome, folder, snapshot.tree)
             else:
                 # It hands over nothing if any Python fails, but goes on only from one that passed.
                 has_passed = not finished.status or outcome.cell in reached[:-1]

@@ -42,7 +42,7 @@ def main(exchange: Path, python: Path, out: Path) -> int:
         shutil.copy(exchange / SERVING / file, exchange)
     (outcome,) = build_package(
         plan,
-        Snapshot(_CHECKOUT, plan.root, order.source),
+        Snapshot(_CHECKOUT, plan.root, plan.root, order.source),
         package,
         [cells[name]],
         plain=order.plain,

@@ -54,7 +54,7 @@ def build_portable(
 
 def _deliver(plan: Plan, snapshot: Snapshot, built: Path, private: Path | None) -> Distribution:
     """Returns the copy in `private`, if there is one, since another build may replace the other."""
-    file = copy_stamped(built, private or built.parent / "stamped", snapshot.source)
+    file = copy_stamped(built, private or built.parent / "stamped", snapshot.tree)
     if not file.is_wheel:
         audit_sdist(file)
     copy_whole(file.path, plan.dist / file.name)

@@ -225,7 +225,7 @@ class _Run:
             job.announce("repairing, labelling and auditing")
             (self.folder / str(job.cell)).mkdir()
             outcome.wheel = finish_wheel(
-                workspaces, raw, self.folder / str(job.cell), self.snapshot.source
+                workspaces, raw, self.folder / str(job.cell), self.snapshot.tree
             )
             job.announce("loading")
             outcome.loaded = load_wheel(workspaces[0], outcome.wheel)

@@ -23,7 +23,7 @@ from wheelyard.plan.tags import is_nightly, nightly_of, tag_of
 from wheelyard.release.outlets import open_index
 from wheelyard.release.safekeeping import keep_from_git_clean
 from wheelyard.release.stock import named_projects, package_of
-from wheelyard.source.snapshot import repository_of
+from wheelyard.source.checkout import repository_of
 from wheelyard.source.versions import parse_version
 from wheelyard.wheel.distribution import Distribution
 from wheelyard.wheel.metadata import WheelName

@@ -16,8 +16,7 @@ from wheelyard.release.nightly import is_due
 from wheelyard.release.outlets import open_index
 from wheelyard.release.state import Release
 from wheelyard.release.stock import Stock
-from wheelyard.source.claims import is_claimed
-from wheelyard.source.repository import Repository
+from wheelyard.source.repository import Repository, is_claimed
 from wheelyard.source.versions import current_version
 from wheelyard.testing.report import Results, hashes_of, read_reports
 from wheelyard.testing.runner import run_tests

@@ -19,6 +19,7 @@ from wheelyard.plan.model import Settings
 from wheelyard.plan.packages import DEFAULT_FOLDER, Package, Place, plan_packages, plan_places
 from wheelyard.plan.platforms import LINUX, LINUX_ARM, Host, Platform
 from wheelyard.plan.settings import load_settings, words
+from wheelyard.plan.sources import Source
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python
 
@@ -43,6 +44,8 @@ class Plan:
     nightly: Version | None = None
     """The version that builds get in the place of the checkout's own."""
     comparing: Comparing = ""
+    source: Source | None = None
+    """This is built in the place of the working tree at `root`, which still gets all output."""
 
     @property
     def dist(self) -> Path:

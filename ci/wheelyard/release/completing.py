@@ -7,6 +7,7 @@ from pathlib import Path
 from wheelyard.errors import CheckError
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.sources import Commit
 from wheelyard.release.making import build_missing
 from wheelyard.release.state import BUILT, Release
 from wheelyard.release.stock import Slot, Stock
@@ -34,7 +35,8 @@ def run_remaining_tests(
 
 
 def snapshot_of(release: Release) -> AbstractContextManager[Snapshot]:
-    return take_snapshot(release.plan, Cache.from_environment(), release.commit, release.tag)
+    commit = Commit(release.plan.root, release.commit, release.tag)
+    return take_snapshot(release.plan, Cache.from_environment(), commit)
 
 
 def build_slots(release: Release, snapshot: Snapshot, slots: Sequence[Slot], folder: Path) -> Stock:

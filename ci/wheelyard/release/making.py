@@ -51,7 +51,7 @@ def run_test_session(plan: Plan, session: str, shard: Shard | None = None) -> No
     cache = Cache.from_environment()
     with take_snapshot(plan, cache) as snapshot, cache.work_folder() as folder:
         stock = _newest(
-            plan, [cell for cell in plan.cells if cell in {*cells, *partners}], snapshot.source
+            plan, [cell for cell in plan.cells if cell in {*cells, *partners}], snapshot.tree
         )
         stock.hold(folder / "held")
         for slot in stock.missing:
@@ -67,7 +67,7 @@ def run_test_session(plan: Plan, session: str, shard: Shard | None = None) -> No
         results = []
         for cell in cells:
             wheels, shards = stock.wheels_for(cell), [shard] if shard else []
-            reports = run_tests(plan, cell, wheels, snapshot.project, snapshot.source, shards)
+            reports = run_tests(plan, cell, wheels, snapshot.project, snapshot.tree, shards)
             results.append(
                 Results(cell, reports[0].shard.count, {each.shard: each for each in reports})
             )

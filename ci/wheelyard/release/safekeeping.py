@@ -18,8 +18,8 @@ from wheelyard.index.store import FolderIndex, GitIndex
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.plan.tags import tag_of
+from wheelyard.source.checkout import repository_of
 from wheelyard.source.repository import Repository
-from wheelyard.source.snapshot import repository_of
 from wheelyard.source.versions import released_in
 
 

@@ -14,7 +14,7 @@ from wheelyard.release.outlets import open_destinations, open_index
 from wheelyard.release.shipment import Shipment
 from wheelyard.release.state import Release, chosen_cells
 from wheelyard.release.stock import Stock, package_of
-from wheelyard.source.snapshot import changes
+from wheelyard.source.checkout import changes
 from wheelyard.toolchain.cache import Cache
 
 

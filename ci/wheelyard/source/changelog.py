@@ -26,7 +26,7 @@ def find_changelog(plan: Plan) -> Path | None:
 
 
 def dated(changelog: bytes, version: Version, day: date) -> bytes | None:
-    """With the version and day in the place of "Unreleased"; None without such a heading."""
+    """Puts the version and day in the place of "Unreleased". Returns None if that is missing."""
     found = next(
         (each for each in _UNRELEASED.finditer(changelog) if each["marks"] or each["rule"]), None
     )
@@ -40,7 +40,7 @@ def dated(changelog: bytes, version: Version, day: date) -> bytes | None:
 
 
 def section(changelog: str, version: Version) -> str:
-    """What a Markdown changelog says under this version."""
+    """Returns what a Markdown changelog says under this version."""
     heading = rf"^(#+) +\[?v?{re.escape(str(version))}(?![\w.]).*\n"
     if not (found := re.search(heading, changelog, re.MULTILINE)):
         return ""

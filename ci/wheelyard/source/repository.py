@@ -1,4 +1,9 @@
-"""The project's commits and tags, as a release sees them."""
+"""The project's commits and tags, as a release sees them.
+
+A claim tells the release workflow that a tag is already being released from another machine. A tag
+that a release makes says so in its message, whoever pushes it later. A tag that the user made is
+theirs and may be signed, so a release that pushes it pushes a reference to it first.
+"""
 
 import re
 import tempfile
@@ -15,13 +20,13 @@ from wheelyard.git import Git
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.tags import tag_of
 from wheelyard.process import ProcessError
-from wheelyard.source.claims import CLAIM, push_claim
-from wheelyard.source.clones import hidden_edits
-from wheelyard.source.snapshot import changes, repository_of
+from wheelyard.source.checkout import changes, hidden_edits, repository_of
 from wheelyard.source.versions import tagged_versions
 from wheelyard.toolchain.lockfile import LOCK_NAME
 
 _SHOWN_CHANGES = 8
+_CLAIM = "Published-by: invoke release"
+_CLAIMS = "refs/wheelyard/claims"
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Repository:
 
     @property
     def remote(self) -> str | None:
-        """Where the tag is pushed. A GitHub release needs it there."""
+        """The tag is pushed to this remote. A GitHub release needs it there."""
         on_github = any(place.kind == "github" for place in self.plan.places)
         return self.plan.settings.remote or ("origin" if on_github else None)
 
@@ -87,11 +92,11 @@ class Repository:
         return self.git.resolve(f"refs/tags/{tag}^{{commit}}")
 
     def pushed_tags(self) -> dict[str, str]:
-        """Each of the remote's tags, with its commit."""
+        """Returns the commit of each of the remote's tags."""
         return _commits(self.git("ls-remote", "--tags", "--", self.remote) if self.remote else "")
 
     def all_tags(self) -> dict[str, str]:
-        """Here or on the remote, since a clone may lack some."""
+        """Returns the tags that are here or on the remote, since a clone may lack some."""
         return (
             _commits(self.git.ask("show-ref", "--tags", "--dereference") or "") | self.pushed_tags()
         )
@@ -114,7 +119,7 @@ class Repository:
             self.git("push", "--quiet", *trial)
 
     def _try_a_tag(self, tag: str) -> None:
-        """Makes it in an empty repository, with this one's identity and its key for signing."""
+        """Makes the tag in an empty repository, with this one's identity and signing key."""
         if (left := self.git.common_folder / f"refs/tags/{tag}.lock").exists():
             raise CheckError(f"A git that was killed has left {left}.", "Remove it.")
         with tempfile.TemporaryDirectory() as folder:
@@ -140,20 +145,34 @@ class Repository:
         """The release workflow leaves a claimed tag to the machine that made it."""
         found = self.tagged_commit(tag)
         if not found:
-            message = f"Release {tag.removeprefix('v')}" + f"\n\n{CLAIM}" * is_claimed
+            message = f"Release {tag.removeprefix('v')}" + f"\n\n{_CLAIM}" * is_claimed
             self.git("tag", "--annotate", f"--message={message}", tag, commit)
         elif found != commit:
             raise CheckError(f"{tag} is already on the commit {found[:10]}.", "Run `invoke bump`.")
 
     def push_tag(self, tag: str) -> None:
         if self.remote and tag not in self.pushed_tags():
-            push_claim(self.git, self.remote, tag)
+            # Other hosts have no such workflow, and may refuse the reference.
+            if (self.plan.root / ".github").is_dir() and not _has_claim_in_message(self.git, tag):
+                claim = f"refs/tags/{tag}:{_CLAIMS}/{tag}"
+                self.git("push", "--quiet", "--force", "--", self.remote, claim)
             self.git("push", "--quiet", "--", self.remote, f"refs/tags/{tag}")
 
     def delete_tag(self, tag: str) -> None:
         if self.remote and tag in self.pushed_tags():
             self.git("push", "--quiet", "--delete", "--", self.remote, f"refs/tags/{tag}")
         self.git("update-ref", "-d", f"refs/tags/{tag}")
+
+
+def is_claimed(git: Git, tag: str) -> bool:
+    """Says whether another machine releases the tag. The claims must have been fetched."""
+    claimed = git.resolve(f"{_CLAIMS}/{tag}")
+    is_referred_to = bool(claimed and claimed == git.resolve(f"refs/tags/{tag}"))
+    return is_referred_to or _has_claim_in_message(git, tag)
+
+
+def _has_claim_in_message(git: Git, tag: str) -> bool:
+    return _CLAIM in (git.ask("cat-file", "tag", f"refs/tags/{tag}") or "").splitlines()
 
 
 def _commits(listing: str) -> dict[str, str]:

@@ -1,37 +1,40 @@
-"""A clean copy of the checkout, so that no build writes to it or picks up its leftovers."""
+"""A clean copy of a source, so that no build writes to it or picks up its leftovers."""
 
 import codecs
+import gzip
 import os
-import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
-from wheelyard.audit.facts.reader import read_host_facts
-from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.errors import CheckError, SettingsError
+from wheelyard.files import sha256_of
 from wheelyard.git import Git
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.matrix import Plan
-from wheelyard.plan.packages import DEFAULT_FOLDER
-from wheelyard.source.clones import (
+from wheelyard.plan.matrix import STATE_FOLDER, Plan
+from wheelyard.plan.sources import Commit, Sdist, Source, WorkingTree
+from wheelyard.source.checkout import (
+    changes,
     check_out,
+    check_submodules,
     delete_tags,
-    empty_clone,
     hidden_edits,
-    in_batches,
     links_out_of,
-    submodules_of,
+    repository_of,
+    stage,
 )
-from wheelyard.source.lfs import fill_pointers
 from wheelyard.source.versions import shared_version, version_edits
-from wheelyard.toolchain.cache import CACHE_TAG, Cache
+from wheelyard.toolchain.cache import Cache
+from wheelyard.wheel.distribution import SDIST_ERRORS
 
-_OUTPUT_FOLDERS = {"build", "dist", DEFAULT_FOLDER, ".nox", ".tox", ".eggs"}
-_OF_AN_INDEX = re.compile(r"(^|/)(index\.html|wheelyard-index\.json)$")
+_BLOCK = 2**20
+# A hard link to nothing, an impossible time, or one name for both a file and a folder.
+_ODD_MEMBERS = (KeyError, OverflowError, FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,17 @@ class Snapshot:
 
     checkout: Path
     project: Path
-    source: str | None
-    """Git's ID of the tree, if the copy is exactly what is committed."""
+    original: Path
+    """This is the project's working tree if that is the plan's source, and otherwise `project`."""
+    tree: str | None = None
+    """This is git's ID of the tree, if the copy is exactly what is committed."""
+    sdist_hash: str | None = None
+    """This is the SHA-256 of the archive, if the source is an sdist."""
+
+    @property
+    def identity(self) -> str | None:
+        """Equal identities mean equal files. A working tree with changes has none."""
+        return self.tree or self.sdist_hash
 
     def copy_to(self, destination: Path, path: str) -> Path:
         """Returns the place in the new copy of the project's folder `path`."""
@@ -50,47 +62,69 @@ class Snapshot:
 
 
 @contextmanager
-def take_snapshot(
-    plan: Plan, cache: Cache, commit: str | None = None, tag: str | None = None
-) -> Iterator[Snapshot]:
-    """Copies `commit`, whose release has `tag`, or without one, the working tree."""
+def take_snapshot(plan: Plan, cache: Cache, commit: Commit | None = None) -> Iterator[Snapshot]:
+    """Copies the plan's source. A release names the `commit` that stands for its working tree."""
     with cache.in_use(), cache.work_folder() as folder:
-        checkout, top = folder / "checkout", repository_of(plan.root)
-        if top and (chosen := commit or _unchanged_commit(top, plan)):
-            snapshot = _of_commit(plan, top, chosen, checkout)
-            if commit:
-                _require_self_contained(plan, snapshot)
-        else:
-            project = stage(plan.root, checkout, plan.settings.submodules, plan.outputs)
-            snapshot = Snapshot(checkout, project, None)
-        _refuse_byte_order_marks(plan)
+        snapshot = _copy(plan, commit or plan.source or WorkingTree(plan.root), folder / "checkout")
+        if commit:
+            _require_same_version(plan, snapshot)
+            snapshot = replace(snapshot, original=plan.root)
+        _refuse_byte_order_marks(plan, snapshot.original)
         if plan.nightly:
             _stamp(replace(plan, root=snapshot.project), plan.nightly)
-        elif tag and Git(checkout).resolve(f"refs/tags/{tag}"):
-            # `git describe` could choose a release candidate's tag on the same commit.
-            delete_tags(Git(checkout), "--points-at", "HEAD", "v*", but=tag)
         yield snapshot
 
 
-def _unchanged_commit(top: Path, plan: Plan) -> str | None:
-    commit = Git(top).resolve("HEAD")
-    return None if changes(plan.root, plan.outputs) or any(hidden_edits(top)) else commit
+def _copy(plan: Plan, source: Source, checkout: Path) -> Snapshot:
+    match source:
+        case WorkingTree(project):
+            return _of_working_tree(plan, project.resolve(), checkout)
+        case Commit():
+            return _of_commit(plan, source, checkout)
+        case Sdist(archive):
+            unpack_sdist(archive, checkout)
+            return Snapshot(checkout, checkout, checkout, sdist_hash=sha256_of(archive))
 
 
-def _of_commit(plan: Plan, top: Path, commit: str, checkout: Path) -> Snapshot:
-    _check_submodules(plan.root, plan.settings.submodules)
-    check_out(top, commit, checkout)
-    tree = None if any(links_out_of(checkout)) else Git(checkout)("rev-parse", "HEAD^{tree}")
-    return Snapshot(checkout, checkout / plan.root.relative_to(top), tree)
+def _of_working_tree(plan: Plan, project: Path, checkout: Path) -> Snapshot:
+    if not project.is_dir():
+        raise SettingsError(f"{project} is not a folder.")
+    # The plan's own folder may lie within a source that it names.
+    outputs = plan.outputs + ([plan.dist, plan.root / STATE_FOLDER] if plan.source else [])
+    top = repository_of(project)
+    head = Git(top).resolve("HEAD") if top else None
+    if top and head and not changes(project, outputs) and not any(hidden_edits(top)):
+        return replace(_checked_out(plan, top, project, head, checkout), original=project)
+    return Snapshot(checkout, stage(project, checkout, plan.settings.submodules, outputs), project)
 
 
-def _require_self_contained(plan: Plan, snapshot: Snapshot) -> None:
-    if not snapshot.source:
+def _of_commit(plan: Plan, source: Commit, checkout: Path) -> Snapshot:
+    project = source.project.resolve()
+    top = repository_of(project)
+    if not top or not (commit := Git(top).resolve(f"{source.revision}^{{commit}}")):
+        raise SettingsError(f"{project} is in no repository with the commit {source.revision}.")
+    snapshot = _checked_out(plan, top, project, commit, checkout)
+    if not snapshot.tree:
         raise CheckError(
             "These links lead out of the commit, to files of this machine: "
-            f"{listed(links_out_of(snapshot.checkout))}.",
+            f"{listed(links_out_of(checkout))}.",
             "Make them relative links within the repository, or have git ignore them.",
         )
+    if source.tag and Git(checkout).resolve(f"refs/tags/{source.tag}"):
+        # `git describe` could choose a release candidate's tag on the same commit.
+        delete_tags(Git(checkout), "--points-at", "HEAD", "v*", but=source.tag)
+    return snapshot
+
+
+def _checked_out(plan: Plan, top: Path, project: Path, commit: str, checkout: Path) -> Snapshot:
+    check_submodules(project, plan.settings.submodules)
+    check_out(top, commit, checkout)
+    tree = None if any(links_out_of(checkout)) else Git(checkout)("rev-parse", "HEAD^{tree}")
+    copy = checkout / project.relative_to(top)
+    return Snapshot(checkout, copy, copy, tree)
+
+
+def _require_same_version(plan: Plan, snapshot: Snapshot) -> None:
     here, committed = (
         shared_version(replace(plan, root=each)) for each in (plan.root, snapshot.project)
     )
@@ -101,9 +135,9 @@ def _require_self_contained(plan: Plan, snapshot: Snapshot) -> None:
         )
 
 
-def _refuse_byte_order_marks(plan: Plan) -> None:
+def _refuse_byte_order_marks(plan: Plan, project: Path) -> None:
     for package in plan.packages:
-        settings = plan.root / package.path / "pyproject.toml"
+        settings = project / package.path / "pyproject.toml"
         if settings.is_file() and settings.read_bytes().startswith(codecs.BOM_UTF8):
             raise SettingsError(
                 f"{settings} starts with a byte-order mark, which pip and setuptools refuse.",
@@ -113,9 +147,11 @@ def _refuse_byte_order_marks(plan: Plan) -> None:
 
 def _stamp(copy: Plan, version: Version) -> None:
     """For builds that ask git, the copy gets the version's tag, and still looks unchanged."""
+    if not (top := repository_of(copy.root)):
+        raise SettingsError("A nightly is built from a git repository, and this source has none.")
     for path, content in version_edits(copy, version).items():
         real = path.resolve()
-        if not real.is_relative_to(repository_of(copy.root) or copy.root):
+        if not real.is_relative_to(top):
             raise SettingsError(
                 f"{path.name} links to {real}, which a nightly would have to change.",
                 "Make the link relative.",
@@ -127,134 +163,51 @@ def _stamp(copy: Plan, version: Version) -> None:
     git("tag", "--annotate", "--no-sign", "--message=nightly", f"v{version}")
 
 
-def changes(project: Path, outputs: Sequence[Path]) -> list[str]:
-    """The files that a build would see otherwise than they are committed."""
-    top = repository_of(project) or project
-    return list(_changes(top, project, outputs))
+def unpack_sdist(sdist: Path, destination: Path) -> Path:
+    """Makes `destination` the sdist's one top folder, and writes nothing outside it."""
+    try:
+        with gzip.open(sdist) as packed, tarfile.open(fileobj=packed, mode="r:") as archive:
+            destination.mkdir()
+            _extract(archive, destination.resolve())
+            # gzip checks its sum only at the end, and tarfile takes a bad header for the end.
+            packed.seek(archive.offset)
+            while rest := packed.read(_BLOCK):
+                if any(rest):
+                    raise tarfile.ReadError("a file's header is damaged")
+    except (*SDIST_ERRORS, *_ODD_MEMBERS) as error:
+        raise CheckError(
+            f"{sdist.name} cannot be unpacked: {error}.", "Download it or build it again."
+        ) from None
+    if not (destination / "PKG-INFO").is_file():
+        raise CheckError(f"{sdist.name} is not an sdist: its top folder has no PKG-INFO.")
+    return destination
 
 
-def _changes(top: Path, project: Path, outputs: Sequence[Path]) -> Iterator[str]:
-    options = ("--no-renames", "--untracked-files=no", "--ignore-submodules=dirty")
-    for entry in Git(top)("status", "--porcelain", "-z", *options).split("\0")[:-1]:
-        name = entry[3:]
-        # An index that is committed beside the sources is changed by the release itself.
-        if not (any(map((top / name).is_relative_to, outputs)) and _OF_AN_INDEX.search(name)):
-            yield name
-    yield from _new_files(top, project, outputs)
-    for name in submodules_of(top):
-        if (top / name / ".git").exists():
-            yield from (f"{name}/{each}" for each in _changes(top / name, top / name, ()))
-
-
-def stage(
-    project: Path, destination: Path, submodules: Sequence[str] | None, outputs: Sequence[Path] = ()
-) -> Path:
-    """Copies the working tree without its leftovers. Returns the project's place in the copy."""
-    top = repository_of(project)
-    if top is None:
-        paths = (path for path in _loose_files(project, outputs) if not _is_old_extension(path))
-        names = [path.relative_to(project).as_posix() for path in paths]
-        for name in names:
-            _copy(project / name, destination / name)
-        fill_pointers(None, destination, names)
-        return destination
-    _check_submodules(project, submodules)
-    _stage_repository(top, destination, project, outputs)
-    return destination / project.relative_to(top)
-
-
-def source_files(project: Path) -> list[str]:
-    """Within the project, and without those of submodules."""
-    if repository_of(project):
-        return Git(project).files("--cached", "--others", "--exclude-standard")
-    return sorted(path.relative_to(project).as_posix() for path in _loose_files(project, ()))
-
-
-def repository_of(project: Path) -> Path | None:
-    """Not a repository that the project merely lies in, such as an unpacked sdist's."""
-    for folder in (project, *project.parents):
-        if (folder / ".git").exists():
-            return folder if folder == project or Git(project).files() else None
-    return None
-
-
-def _check_submodules(project: Path, needed: Sequence[str] | None) -> None:
-    known = submodules_of(project)
-    for name in known if needed is None else (PureWindowsPath(each).as_posix() for each in needed):
-        if name not in known:
-            raise SettingsError(f"{name!r} is not a git submodule.", nearest(name, known))
-        if not (project / name / ".git").exists():
-            raise SettingsError(
-                f"The git submodule {project / name} is not checked out.",
-                "Run `git submodule update --init --recursive`. If the build does not need it, "
-                "list those that it does need in the submodules setting.",
-            )
-        if needed is None:
-            _check_submodules(project / name, None)
-
-
-def _stage_repository(top: Path, destination: Path, project: Path, outputs: Sequence[Path]) -> None:
-    git, tracked = empty_clone(top, destination), Git(top).files()
-    if Git(top).resolve("HEAD"):
-        git("reset", "--quiet")
-    for name in {*tracked, *_new_files(top, project, outputs)}:
-        path = top / name
-        if (path / ".git").exists() and not path.is_symlink():
-            _stage_repository(path, destination / name, path, ())
-        elif path.is_symlink() or path.is_file():
-            _copy(path, destination / name)
-        elif path.is_dir():  # a submodule that is not checked out
-            (destination / name).mkdir(parents=True, exist_ok=True)
-    # Some backends pack what git lists, so it must list here just what it lists in the checkout.
-    committed, present = set(git.files()), {*git.files("--others")}
-    in_batches(git, ("update-index", "--force-remove"), sorted(committed - {*tracked}))
-    in_batches(git, ("add", "--force", "--intent-to-add"), sorted(present.intersection(tracked)))
-    filled = committed.intersection(fill_pointers(top, destination, tracked))
-    in_batches(git, ("update-index", "--assume-unchanged"), sorted(filled))
-
-
-def _new_files(top: Path, project: Path, outputs: Sequence[Path]) -> list[str]:
-    new = Git(top).files("--others", "--exclude-standard", "--", project)
-    # A vendored library is committed; one that git has never seen was left by a build.
-    return [
-        name
-        for name in new
-        if not name.endswith((".so", ".pyd")) and not _is_leftover(project, top / name, outputs)
-    ]
-
-
-def _loose_files(project: Path, outputs: Sequence[Path]) -> Iterator[Path]:
-    for parent, folders, files in os.walk(project):
-        here = Path(parent)
-        folders[:] = [name for name in folders if not _is_leftover(project, here / name, outputs)]
-        links = [name for name in folders if (here / name).is_symlink()]
-        yield from (here / name for name in files + links if name != ".git")
-
-
-def _is_leftover(project: Path, path: Path, outputs: Sequence[Path]) -> bool:
-    if any(path.is_relative_to(each) and not project.is_relative_to(each) for each in outputs):
-        return True
-    parts = path.relative_to(project).parts
-    if parts[0] in _OUTPUT_FOLDERS or {"__pycache__", ".git"}.intersection(parts):
-        return True
-    # An old SOURCES.txt would hide gaps in MANIFEST.in, but an sdist's own may be its only list.
-    if any(part.endswith(".egg-info") for part in parts):
-        return not (project / "PKG-INFO").exists()
-    folders = (path, project / parts[0])
-    return any((each / tag).exists() for each in folders for tag in ("pyvenv.cfg", CACHE_TAG))
-
-
-def _copy(path: Path, destination: Path) -> None:
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(path, destination, follow_symlinks=False)
-
-
-def _is_old_extension(path: Path) -> bool:
-    """Without git, only a file's name and content tell it from a vendored library."""
-    if path.suffix != ".so":
-        return path.suffix == ".pyd"
-    if any(tag in path.name for tag in (".cpython-", ".abi3.")):
-        return True
-    with suppress(CheckError, OSError):
-        return bool((binary := read_host_facts(path)) and binary.is_extension)
-    return False
+def _extract(archive: tarfile.TarFile, folder: Path) -> None:
+    """Links are made last, so that no file is written through one."""
+    tops: set[str] = set()
+    links: dict[Path, str] = {}
+    for member in archive:
+        name = PurePosixPath(member.name)
+        tops.update(name.parts[:1])
+        path = Path(os.path.normpath(folder.joinpath(*name.parts[1:])))
+        if len(tops) > 1 or name.is_absolute() or not path.is_relative_to(folder):
+            raise tarfile.ReadError(f"{member.name!a} is outside its one top folder")
+        if member.isdir():
+            path.mkdir(parents=True, exist_ok=True)
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if member.issym():
+            links[path] = member.linkname
+        elif content := archive.extractfile(member):
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            path.chmod(0o755 if member.mode & 0o100 else 0o644)
+            os.utime(path, (member.mtime, member.mtime))
+        else:
+            raise tarfile.ReadError(f"{member.name!a} is not a file, a folder or a link")
+    for path, target in links.items():
+        path.symlink_to(target)
+    for path, target in links.items():
+        if os.path.isabs(target) or not Path(os.path.realpath(path)).is_relative_to(folder):
+            raise tarfile.ReadError(f"the link {path.name!a} leads out of it")

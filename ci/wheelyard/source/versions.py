@@ -13,6 +13,7 @@ from wheelyard.errors import SettingsError
 from wheelyard.git import Git
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
+from wheelyard.source.checkout import repository_of
 from wheelyard.source.versioning.backends import Project
 from wheelyard.source.versioning.copies import USUAL_FILES, Copies
 from wheelyard.source.versioning.formats import version_in
@@ -46,8 +47,8 @@ class PackageVersion:
         environ = {name: text for name, text in self.plan.settings.env.items() if "{" not in text}
         return Project(Tracer.of(self.plan.root, self.package.path, environ))
 
-    def source(self) -> Site | None:
-        """Returns None if its build is given the version, and raises if no file can be found."""
+    def site(self) -> Site | None:
+        """Returns where the build reads the version, or None if it is given the version."""
         settings, tracer = self.package.settings, self.project.tracer
         if named := settings.version_file:
             if not (file := tracer.read(named)):
@@ -69,7 +70,7 @@ class PackageVersion:
     @cached_property
     def written(self) -> Site | None:
         with suppress(UnknownVersionError, VersionFromGitError):
-            return self.source()
+            return self.site()
         return None
 
     def sites(self) -> list[Site]:
@@ -82,7 +83,7 @@ def package_versions(plan: Plan) -> list[PackageVersion]:
 
 
 def shared_version(plan: Plan) -> Version | None:
-    """Returns None if no package has it written anywhere."""
+    """Returns the version that the packages' files hold, or None if they hold none."""
     sites = [each.written for each in package_versions(plan) if each.written]
     if len({site.version for site in sites}) > 1:
         lines = ", ".join(f"{site.version} in {shown(site.path, plan.root)}" for site in sites)
@@ -110,17 +111,18 @@ def released_in(tags: Iterable[str]) -> list[Version]:
 
 
 def current_version(plan: Plan) -> Version:
-    """Returns that of the files, or if none has it, that of the tag on this commit."""
+    """Returns the version in the files, or if none has it, that of the tag on this commit."""
     version = plan.nightly or shared_version(plan)
-    version = version or max(tagged_versions(Git(plan.root), "--points-at", "HEAD"), default=None)
+    if not version and repository_of(plan.root):
+        version = max(tagged_versions(Git(plan.root), "--points-at", "HEAD"), default=None)
     if not version:
-        PackageVersion(plan, plan.packages[0]).source()  # raises, saying why no file has it
+        PackageVersion(plan, plan.packages[0]).site()  # raises, saying why no file has it
     assert version
     return version
 
 
 def version_variables(plan: Plan) -> dict[str, str]:
-    """Every build gets them all, since one package may pin another."""
+    """Every build gets the variables of all packages, since one package may pin another."""
     names = [name for each in plan.packages if (name := each.settings.version_env)]
     return dict.fromkeys(names, str(current_version(plan))) if names else {}
 
@@ -131,7 +133,7 @@ def requirements_between(packages: list[PackageVersion]) -> Iterator[Requirement
 
 
 def version_edits(plan: Plan, version: Version) -> dict[Path, bytes]:
-    """Returns the files that hold the version, or pin one of the packages to it, with this one."""
+    """Returns the new content of each file that holds the version or pins a package to it."""
     packages = package_versions(plan)
     sites = [site for each in packages for site in each.sites()]
     current = {each.written.version for each in packages if each.written}

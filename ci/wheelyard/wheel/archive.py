@@ -1,4 +1,4 @@
-"""Reads the ZIP archive of a wheel in place, as strictly as PyPI and uv do, and unpacks archives.
+"""Reads the ZIP archive of a wheel in place, as strictly as PyPI and uv do, and unpacks it.
 
 zipfile is lenient by design: it reads archives whose two copies of each header disagree, and
 installers then differ in which copy they believe.
@@ -9,8 +9,6 @@ import hashlib
 import io
 import os
 import struct
-import tarfile
-import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -342,17 +340,6 @@ def unpack(wheel: Path, folder: Path) -> None:
                     os.chmod(path, 0o755)
     except zipfile.BadZipFile as error:
         raise CheckError(f"{wheel.name} is not a whole wheel: {error}") from None
-
-
-def unpack_sdist(sdist: Path, destination: Path) -> Path:
-    """`destination` becomes the sdist's one top folder."""
-    try:
-        with tarfile.open(sdist) as tar, tempfile.TemporaryDirectory(dir=destination.parent) as out:
-            tar.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
-            tar.extractall(out)
-            return next(Path(out).iterdir()).rename(destination)
-    except tarfile.TarError as error:
-        raise CheckError(f"{sdist.name} cannot be unpacked: {error}") from None
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -24,7 +24,7 @@ from wheelyard.plan.matrix import Plan, load_plan, make_plan
 from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.plan.platforms import Host
 from wheelyard.plan.settings import has_settings, parse_settings
-from wheelyard.source.snapshot import repository_of
+from wheelyard.source.checkout import repository_of
 from wheelyard.source.versions import shown
 
 _NOXFILE = "from wheelyard.sessions import register{}\n\nregister()\n"

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from wheelyard.errors import SettingsError
 from wheelyard.git import Git
 from wheelyard.plan.settings import read_toml
-from wheelyard.source.snapshot import repository_of, source_files
+from wheelyard.source.checkout import repository_of, source_files
 from wheelyard.source.versioning.backends import Project
 from wheelyard.source.versioning.sites import Site, TextFile
 from wheelyard.source.versioning.tracing import Tracer

@@ -10,7 +10,7 @@ from urllib.request import url2pathname
 import jinja2
 
 from wheelyard.git import Git
-from wheelyard.source.snapshot import repository_of
+from wheelyard.source.checkout import repository_of
 
 SET_UP = ".github/actions/wheelyard-set-up/action.yml"
 SHARED = ".github/workflows/wheelyard.yml"
