@@ -9,6 +9,7 @@ import pytest
 
 from wheelyard.plan.cpu import cpu_levels
 from wheelyard.variants import loader
+from wheelyard.variants.assembly import GPU_STACKS
 
 X86 = cpu_levels("x86_64")
 ALL_REGISTERS = 0x600E7
@@ -16,7 +17,7 @@ ALL_REGISTERS = 0x600E7
 
 class Described(loader.Machine):
     def __init__(self, level="amx", machine="x86_64", without=(), **answers):
-        super().__init__()
+        super().__init__(GPU_STACKS)
         self.features = [
             each for each in cpu_levels(machine)[level].features if each.name not in without
         ]

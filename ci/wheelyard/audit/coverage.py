@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from wheelyard.audit.expectations import matches, meant_archs
 from wheelyard.audit.facts.model import Binary, GpuCode, Unit, Wheel
 from wheelyard.audit.names import demangled, library
-from wheelyard.plan.archs import CudaArch, GpuArch, in_order
+from wheelyard.plan.accelerators import accelerator_of
+from wheelyard.plan.archs import GpuArch, in_order, parse_arch
 from wheelyard.plan.model import OnlyFor
 from wheelyard.plan.versions import Numbers
 
-_CURRENT_GPUS = ("7.0", "7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "10.3", "12.0", "12.1")
 # CUB puts this in every file that includes it, and never launches it.
 _PLACEHOLDER = re.compile(r"_ZN3cub\w*11EmptyKernel")
 
@@ -33,7 +33,7 @@ def gpu_binaries(wheel: Wheel) -> dict[str, Binary]:
     return {
         name: binary
         for name, binary in wheel.binaries.items()
-        if binary.units and not (library(name).is_cuda or library(name).is_rocm)
+        if binary.units and not library(name).vendor
     }
 
 
@@ -57,8 +57,8 @@ def ptx_archs(binaries: Iterable[Binary]) -> list[GpuArch]:
 
 def gpus_of_interest(binaries: Mapping[str, Binary], declared: Sequence[GpuArch]) -> list[GpuArch]:
     built = [code.arch for each in binaries.values() for code in each.gpu_code if code.kernels]
-    is_cuda = any(isinstance(arch, CudaArch) for arch in built)
-    current = map(CudaArch.parse, _CURRENT_GPUS if is_cuda else ())
+    toolkits = {accelerator_of(arch).toolkit for arch in set(built)}
+    current = [parse_arch(name) for each in toolkits if each for name in each.current_gpus]
     return in_order([*current, *(arch.gpu for arch in (*built, *declared))])
 
 
@@ -87,13 +87,9 @@ def cover(name: str, binary: Binary, gpu: GpuArch, only_for: Sequence[OnlyFor] =
 
 def _chosen(unit: Unit, gpu: GpuArch) -> GpuCode | None:
     machine = [code for code in unit if not code.ptx and code.arch.covers(gpu)]
-    if machine and not (isinstance(gpu, CudaArch) and gpu.with_ptx):
+    if machine and gpu == gpu.without_ptx:
         return _newest(machine)
-    ptx = [
-        code
-        for code in unit
-        if code.ptx and isinstance(code.arch, CudaArch) and code.arch.ptx_covers(gpu)
-    ]
+    ptx = [code for code in unit if code.ptx and code.arch.ptx_covers(gpu)]
     return _newest(ptx) if ptx else None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Self
 
-from wheelyard.audit.facts.model import Binary, cuda_majors
+from wheelyard.audit.facts.model import Binary, toolkits_of
 from wheelyard.audit.findings import NOTHING_WAS_CHECKED, Code
 from wheelyard.errors import SettingsError, nearest
 from wheelyard.plan.archs import GpuArch, parse_arch
@@ -13,7 +13,7 @@ from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.model import Compatibility, OnlyFor, Options, Waiver
 from wheelyard.plan.settings import parse_settings, words
-from wheelyard.plan.targets import split_label
+from wheelyard.plan.targets import Target, split_label
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class TorchFacts:
     """Its own, by file name."""
 
     @property
-    def cuda_majors(self) -> set[int]:
-        return cuda_majors(self.libraries.values())
+    def toolkits(self) -> set[Target]:
+        return toolkits_of(self.libraries.values())
 
 
 @dataclass(frozen=True)

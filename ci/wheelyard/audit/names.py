@@ -1,25 +1,19 @@
 """What the names of libraries and symbols say about where they come from."""
 
+import functools
 import re
 from typing import NamedTuple
 
 import pycxxfilt
 
+from wheelyard.plan.accelerators import ACCELERATORS, Accelerator
+from wheelyard.plan.targets import Target
+
 _LIBRARY = re.compile(
     r"(?:lib)?(?P<stem>.+?)(?:64_(?P<windows>\d\d?)\w*)?(?P<hash>(?:[-.][0-9a-f]{8,32})*)"
     r"\.(?:dll|so(?:\.(?P<major>\d+)[\w.-]*)?)"
 )
-_DRIVER = re.compile(r"cuda|nvidia-[\w-]+|nvcuda|nvml|nvcuvid")
 _TORCH = re.compile(r"(torch|c10)(_(cpu|cuda|hip|xpu|python|global_deps|nvshmem|cuda_linalg))?")
-_CUDA = re.compile(
-    r"cu(dart|blas|blaslt|dnn\w*|fftw?|file|pti|rand|solver|solvermg|sparse|sparselt|tensor)"
-    r"|nv(rtc|rtc-builtins|jitlink|toolsext|shmem_host)|nccl"
-)
-_ROCM = re.compile(
-    r"amdhip(64)?|amd_comgr|hsa-runtime64|miopen|rccl|roctx64|roctracer64"
-    r"|(hip|roc)(blas|blaslt|fft|rand|solver|sparse|sparselt|rtc)"
-)
-_NUMBERED_AS_CUDA = ("cudart", "cublas", "cublaslt", "nvrtc", "nvjitlink")
 _OPENMP = re.compile(r"gomp|iomp5md")
 # An Itanium name gives each namespace with its length in front; MSVC puts them last.
 _TORCH_CXX = re.compile(
@@ -36,37 +30,54 @@ class Library(NamedTuple):
     is_renamed: bool = False
 
     @property
-    def is_driver(self) -> bool:
-        return bool(_DRIVER.fullmatch(self.stem))
-
-    @property
     def is_torch(self) -> bool:
         return bool(_TORCH.fullmatch(self.stem))
 
     @property
-    def is_cuda(self) -> bool:
-        return bool(_CUDA.fullmatch(self.stem))
+    def accelerator(self) -> Accelerator | None:
+        """A binary that needs this library is for that accelerator."""
+        return _accelerator(self.stem)
 
     @property
-    def is_rocm(self) -> bool:
-        return bool(_ROCM.fullmatch(self.stem))
+    def vendor(self) -> Accelerator | None:
+        """This is set for the libraries of a toolkit, but not for its driver or a part of torch."""
+        row = self.accelerator
+        return row if row and re.fullmatch(row.libraries.pattern, self.stem) else None
 
     @property
-    def gpu_kind(self) -> str | None:
-        """As a target spells it."""
-        if self.is_cuda or self.is_driver or self.stem in ("c10_cuda", "torch_cuda"):
-            return "cu"
-        return "rocm" if self.is_rocm or self.stem in ("c10_hip", "torch_hip") else None
+    def is_driver(self) -> bool:
+        row = self.accelerator
+        return bool(row and re.fullmatch(row.libraries.driver_pattern, self.stem))
+
+    @property
+    def is_runtime(self) -> bool:
+        return bool(self.vendor and self.stem == self.vendor.libraries.runtime)
+
+    @property
+    def has_no_cxx_symbols(self) -> bool:
+        return self.is_driver or bool(self.vendor and self.vendor.libraries.have_no_cxx_symbols)
 
     @property
     def comes_with_torch(self) -> bool:
-        is_usual = self.is_cuda and self.stem != "cutensor"
-        return self.is_torch or is_usual or self.is_rocm or bool(_OPENMP.fullmatch(self.stem))
+        is_usual = bool(self.vendor and self.stem not in self.vendor.libraries.not_with_torch)
+        return self.is_torch or is_usual or bool(_OPENMP.fullmatch(self.stem))
 
     @property
-    def cuda_major(self) -> int | None:
-        """For the libraries whose own version is the toolkit's."""
-        return self.major if self.stem in _NUMBERED_AS_CUDA else None
+    def toolkit(self) -> Target | None:
+        """This is the toolkit's major version, such as `cu12`, if the library's own tells it."""
+        row = self.vendor
+        if row and self.major is not None and self.stem in row.libraries.numbered_as_toolkit:
+            return Target(row.prefix, (self.major,))
+        return None
+
+
+@functools.lru_cache(maxsize=2**12)
+def _accelerator(stem: str) -> Accelerator | None:
+    for row in ACCELERATORS.values() if stem else ():
+        own = row.libraries
+        if stem in own.of_torch or re.fullmatch(f"{own.pattern}|{own.driver_pattern}", stem):
+            return row
+    return None
 
 
 def library(path: str) -> Library:

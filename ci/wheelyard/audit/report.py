@@ -17,7 +17,6 @@ from wheelyard.audit.coverage import (
     machine_archs,
     ptx_archs,
 )
-from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.findings import counted, some
@@ -57,21 +56,21 @@ def summarize(audit: Audit) -> Json:
 
 
 def _facts(wheel: Wheel, wanted: Expectations) -> Json:
-    declared, binaries = Declared(wheel), wheel.binaries.values()
+    binaries = wheel.binaries.values()
     return {
-        "requires": declared.fields.get("requires_dist", []),
-        "requires_python": declared.fields.get("requires_python"),
+        "requires": wheel.metadata.fields.get("requires_dist", []),
+        "requires_python": wheel.metadata.fields.get("requires_python"),
         "symbol_versions": {family: dotted(newest) for family, newest in floors(wheel).items()},
         "torch": {
             "abi": str(torch_abi(binaries)),
             "cxx11_abi": cxx11_abi(torch_symbols(binaries)),
-            "requirement": None if declared.torch is None else f"torch{declared.torch}",
+            "requirement": None if wheel.torch is None else f"torch{wheel.torch}",
             "resolved_against": wanted.torch.version if wanted.torch else None,
         },
         "binaries": [_binary(name, each) for name, each in wheel.binaries.items()],
         "gpus": gpu_table(wheel, wanted),
         "size": _size(wheel),
-        "refused_by": _refusals(wheel, declared, wanted),
+        "refused_by": _refusals(wheel, wanted),
     }
 
 
@@ -123,12 +122,12 @@ def _size(wheel: Wheel) -> Json:
     }
 
 
-def _refusals(wheel: Wheel, declared: Declared, wanted: Expectations) -> dict[str, list[str]]:
+def _refusals(wheel: Wheel, wanted: Expectations) -> dict[str, list[str]]:
     refusals = {
         name: [f"a file of more than {round(limit / 2**20):,} MiB"] * (wheel.size > limit)
         for name, limit in (SIZE_LIMITS | dict(wanted.destinations)).items()
     }
-    refusals["pypi"] += pypi_refusals(wheel, declared)
+    refusals["pypi"] += pypi_refusals(wheel)
     return refusals
 
 

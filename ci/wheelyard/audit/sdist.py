@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from packaging.metadata import parse_email
-
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.audit.rules.archive import BAD_PATH
 from wheelyard.audit.rules.destinations import metadata_refusals
@@ -67,13 +65,12 @@ def _contents(
         yield Finding(Code.ARCHIVE_PATH, sdist.name, "It has several top folders", (top, *others))
         return
     named, names = (sdist.project, sdist.version), {each.name.partition("/")[2] for each in members}
-    fields, unparsed = parse_email(sdist.metadata)
     yield from agreement(named, top, *top.rpartition("-")[::2])
-    yield from check_core_fields(named, f"{top}/PKG-INFO", sdist.metadata, fields)
+    yield from check_core_fields(named, f"{top}/PKG-INFO", sdist.core)
     if names.isdisjoint(("pyproject.toml", "setup.py")):
         yield Finding(Code.METADATA_INVALID, top, "It has neither pyproject.toml nor setup.py")
     if for_pypi:
-        reasons = [*metadata_refusals(fields, unparsed, names.__contains__)]
+        reasons = [*metadata_refusals(sdist.core, names.__contains__)]
         reasons += [f"the label +{sdist.version.local}"] * bool(sdist.version.local)
         if sdist.name.rpartition("-")[0] != sdist.project.replace("-", "_"):
             reasons.append("a file name that is not normalized")

@@ -6,19 +6,19 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from wheelyard.audit.declared import platform_machine
 from wheelyard.audit.expectations import TorchFacts
 from wheelyard.audit.facts.reader import read_host_facts
 from wheelyard.audit.names import library
 from wheelyard.errors import SettingsError
 from wheelyard.files import typed_path
+from wheelyard.plan.accelerators import CPU
 from wheelyard.plan.cells import PYPI, PYTORCH
 from wheelyard.plan.model import Compatibility, TorchRow
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python, Torch, dotted
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.environment import Uv
-from wheelyard.wheel.metadata import WheelName
+from wheelyard.wheel.metadata import WheelName, platform_machine
 
 
 @functools.lru_cache(maxsize=2)
@@ -49,7 +49,9 @@ def torch_for(
         return installed_torch(typed_path(choice, Path.cwd()))
     torch = Torch.parse(choice)
     row = tables.torch.get(dotted(torch.minor), TorchRow())
-    target = wheel.label.target if wheel.label else Target("cpu")  # which stands for PyPI's own
+    target = (
+        wheel.label.target if wheel.label else Target(CPU.prefix)
+    )  # which stands for PyPI's own
     is_windows = wheel.platforms[0].startswith("win")
     machine = platform_machine(wheel.platforms[0]) or "x86_64"
     platform = f"{machine}-pc-windows-msvc" if is_windows else f"{machine}-manylinux_2_28"

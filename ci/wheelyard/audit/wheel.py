@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations, matches
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.facts.reader import read_wheel
@@ -58,22 +57,21 @@ def audit_wheel(
         codes = {DamagedError: Code.ARCHIVE_DAMAGED, LimitError: Code.ARCHIVE_LIMIT}
         finding = Finding(codes.get(type(error), Code.NAME_INVALID), path.name, str(error))
         return Audit(path, wanted, None, [finding])
-    declared = Declared(wheel)
-    findings = [*check_archive(wheel), *check_metadata(wheel, declared)]
+    findings = [*check_archive(wheel), *check_metadata(wheel)]
     if binaries:
-        views = part_views(wheel, declared, wanted)
+        views = part_views(wheel, wanted)
         findings += [
             *check_platform(wheel),
             *check_python(wheel),
-            *check_variants(wheel, declared, views),
+            *check_variants(wheel, views),
         ]
-        for part, own, expected in views:
+        for part, expected in views:
             findings += [
-                *check_libraries(part, own, expected),
-                *check_torch(part, own, expected),
+                *check_libraries(part, expected),
+                *check_torch(part, expected),
                 *check_gpu(part, expected),
             ]
-    findings += check_destinations(wheel, declared, wanted)
+    findings += check_destinations(wheel, wanted)
     return Audit(path, wanted, wheel, list(_waived(dict.fromkeys(findings), wanted)))
 
 

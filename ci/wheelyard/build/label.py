@@ -8,7 +8,6 @@ from typing import Self
 from packaging.specifiers import SpecifierSet
 
 from wheelyard.audit.coverage import gpu_binaries, machine_archs
-from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations, TorchFacts
 from wheelyard.audit.facts.model import Binary
 from wheelyard.audit.findings import Finding
@@ -19,7 +18,7 @@ from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
 from wheelyard.plan.targets import Label
-from wheelyard.plan.versions import Numbers, dotted
+from wheelyard.plan.versions import Numbers, allows_torch, dotted
 from wheelyard.wheel import archive, metadata
 from wheelyard.wheel.distribution import STAMP, stamp
 from wheelyard.wheel.writer import write_wheel
@@ -39,7 +38,7 @@ class FinishedWheel:
     @classmethod
     def of(cls, audit: Audit) -> Self:
         facts = audit.passed_wheel()
-        archs, torch = machine_archs(gpu_binaries(facts).values()), Declared(facts).torch
+        archs, torch = machine_archs(gpu_binaries(facts).values()), facts.torch
         return cls(
             audit.path,
             facts.binaries,
@@ -109,7 +108,7 @@ class Sealer:
         markers = {"python_version": python, "python_full_version": python, "extra": ""}
         for own in metadata.torch_requirements(text):
             applies = not own.marker or own.marker.evaluate(markers)
-            if applies and version not in metadata.without_labels([own.specifier]):
+            if applies and not allows_torch(metadata.torch_range([own]), version):
                 raise CheckError(
                     f"The project requires {own}, but this cell builds against torch {version}.",
                     "Change one of them: nobody could use this wheel.",

@@ -16,9 +16,10 @@ from packaging.version import Version
 from rich.filesize import decimal
 
 from wheelyard.index.manifest import Record
-from wheelyard.index.pages import GENERATOR, allows_torch, channels
+from wheelyard.index.pages import GENERATOR, channels
+from wheelyard.plan.accelerators import ACCELERATORS
 from wheelyard.plan.model import Compatibility
-from wheelyard.plan.versions import Python, numbers
+from wheelyard.plan.versions import Python, allows_torch, numbers
 
 _SAFE = re.compile(r"[\w.+!-]+")
 _version = functools.cache(Version)
@@ -97,10 +98,15 @@ def _torches(
         version
         for version, row in tables.torch.items()
         if row.targets
-        and (target == "cpu" or target in row.targets)
+        and (_suits_any_torch(target) or target in row.targets)
         and allows_torch(conditions, version)
     ]
     return known or [None]
+
+
+def _suits_any_torch(target: str) -> bool:
+    """A wheel that needs no GPU works beside every build of torch."""
+    return target in ACCELERATORS and not ACCELERATORS[target].is_gpu
 
 
 def _offer(target: str, torch: str | None, files: list[Record], tables: Compatibility) -> Offer:
@@ -111,7 +117,7 @@ def _offer(target: str, torch: str | None, files: list[Record], tables: Compatib
     served = tuple(
         (each, tuple(sorted(set(_pythons(each, known)), key=Python.parse))) for each in files
     )
-    on_pypi = not torch or target == "cpu" or bool(row and row.pypi == target)
+    on_pypi = not torch or _suits_any_torch(target) or bool(row and row.pypi == target)
     return Offer(files[0].project, files[0].version or "", target, torch, on_pypi, served)
 
 

@@ -1,34 +1,24 @@
 """The simple index: a channel for each target, and one within it for each torch."""
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from html import escape
 
 from msgspec.structs import replace
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelyard.index.manifest import EVERY_TARGET, Record
-from wheelyard.plan.versions import Torch, numbers
+from wheelyard.plan.accelerators import CPU
+from wheelyard.plan.versions import allows_torch
 
 GENERATOR = '<meta name="generator" content="wheelyard">'
 END = "</html>\n"
-_ONLY_CHANNEL = "cpu"
+_ONLY_CHANNEL = CPU.prefix
 _ABSOLUTE = re.compile(r"[a-z][a-z\d+.-]*:|/", re.IGNORECASE)
 
 
 def is_relative(url: str) -> bool:
     return not _ABSOLUTE.match(url)
-
-
-@functools.cache
-def allows_torch(conditions: str | None, minor: str) -> bool:
-    try:
-        allowed = SpecifierSet(conditions or "")
-    except InvalidSpecifier:
-        return False
-    return Torch(numbers(minor)).is_within(allowed)
 
 
 def channels(records: Iterable[Record]) -> dict[str, list[Record]]:

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Sequence
 
-from wheelyard.audit.declared import Declared
 from wheelyard.audit.report import gpu_table
 from wheelyard.audit.wheel import Audit
 from wheelyard.index.manifest import Record
@@ -20,7 +19,6 @@ def make_record(
     checks: str | None = None,
 ) -> Record:
     wheel = audit.passed_wheel()
-    declared = Declared(wheel)
     gpus = gpu_table(wheel, audit.wanted)
     return Record(
         name=wheel.name.text,
@@ -30,9 +28,9 @@ def make_record(
         version=str(wheel.name.version),
         sha256=sha256,
         size=wheel.size,
-        torch=None if declared.torch is None else str(declared.torch),
+        torch=None if wheel.torch is None else str(wheel.torch),
         torch_minor=label_torch(wheel.name.version.local or ""),
-        requires_python=declared.fields.get("requires_python"),
+        requires_python=wheel.metadata.fields.get("requires_python"),
         metadata_sha256=hashlib.sha256(wheel.texts["METADATA"]).hexdigest()
         if has_metadata
         else None,

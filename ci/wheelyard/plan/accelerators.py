@@ -5,7 +5,8 @@ built elsewhere needs only a row. One that wheelyard compiles for also needs a t
 reader of its GPU code.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from wheelyard.plan.archs import CudaArch, GpuArch, HipArch
 from wheelyard.plan.platforms import LINUX, LINUX_ARM, WINDOWS, Platform
@@ -46,7 +47,7 @@ class Toolkit:
     """The audit reports on these even if the wheel was not built for them."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Libraries:
     """Names the vendor's libraries by their stems, such as `cudart` for `libcudart.so.12`."""
 
@@ -60,10 +61,13 @@ class Libraries:
     """These have the toolkit's major version as their own."""
     runtime: str | None = None
     """This one can be linked statically."""
+    packages: Mapping[str, str] = field(default_factory=dict)
+    """This names the Python package of each library that is not named after it."""
     metapackage: str | None = None
     """This Python package installs them all."""
     are_on_system: bool = False
     """Users have them installed, so a wheel need not provide them."""
+    have_no_cxx_symbols: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +86,7 @@ class Accelerator:
     """wheelyard can build and test its wheels. Otherwise it releases wheels built elsewhere."""
     toolkit: Toolkit | None = None
     """The compatibility table lists the versions of torch only for those that have one."""
-    libraries: Libraries = Libraries()
+    libraries: Libraries = field(default_factory=Libraries)
     has_driver_version: bool = False
     """The loader of variants can ask the driver for its version, and so needs no torch."""
     in_skip_reasons: str = ""
@@ -128,7 +132,9 @@ _ROWS = (
             not_with_torch=("cutensor",),
             numbered_as_toolkit=("cudart", "cublas", "cublaslt", "nvrtc", "nvjitlink"),
             runtime="cudart",
+            packages={"cudart": "cuda-runtime", "cublaslt": "cublas"},
             metapackage="cuda-toolkit",
+            have_no_cxx_symbols=True,
         ),
         has_driver_version=True,
         in_skip_reasons="cuda|nvidia",

@@ -53,6 +53,10 @@ class CudaArch:
     def gpu(self) -> "CudaArch":
         return CudaArch(self.major, self.minor)
 
+    @property
+    def without_ptx(self) -> "CudaArch":
+        return CudaArch(self.major, self.minor, self.suffix)
+
     def covers(self, wanted: "GpuArch") -> bool:
         """Whether machine code for this architecture runs on the GPUs that `wanted` names."""
         if not isinstance(wanted, CudaArch) or self.major != wanted.major:
@@ -83,9 +87,16 @@ class HipArch:
     def gpu(self) -> "HipArch":
         return self
 
+    @property
+    def without_ptx(self) -> "HipArch":
+        return self
+
     def covers(self, wanted: "GpuArch") -> bool:
         family = _HIP_FAMILIES.get(self.name)
         return wanted == self or bool(family and re.fullmatch(family, str(wanted)))
+
+    def ptx_covers(self, wanted: "GpuArch") -> bool:
+        return False
 
 
 GpuArch = CudaArch | HipArch

@@ -70,6 +70,10 @@ class Target:
         return self.kind + (spelling.separator.join(map(str, self.version)) if spelling else "")
 
     @property
+    def major(self) -> "Target":
+        return Target(self.kind, self.version[:1])
+
+    @property
     def accelerator(self) -> Accelerator:
         return ACCELERATORS[self.kind]
 

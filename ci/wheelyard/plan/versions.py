@@ -1,6 +1,8 @@
 """Python and torch versions, parsed once so that nothing compares them as text."""
 
+import functools
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -10,6 +12,8 @@ if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet
 
 Numbers = tuple[int, ...]
+
+_TORCH_MINORS: list[Numbers] = [(major, minor) for major in (1, 2, 3) for minor in range(40)]
 
 
 def numbers(text: str) -> Numbers:
@@ -84,11 +88,43 @@ class Torch:
         return self.version[:2]
 
     def is_within(self, allowed: "SpecifierSet") -> bool:
-        """Says whether `allowed` has this release, or for a minor version, any of its patches."""
-        if self.version != self.minor:
-            return str(self) in allowed
-        return any(f"{self}.{patch}" in allowed for patch in range(10))
+        return allows_torch(allowed, str(self))
 
     @property
     def requirement(self) -> str:
         return f"torch=={self}" if self.version != self.minor else f"torch=={self}.*"
+
+
+@functools.cache
+def allows_torch(conditions: "SpecifierSet | str | None", version: str) -> bool:
+    """Says whether the conditions allow this torch. `2.4` stands for any release of 2.4.
+
+    None allows every torch, and conditions that are not valid allow none.
+    """
+    from packaging.specifiers import SpecifierSet
+
+    with suppress(ValueError):
+        allowed = SpecifierSet(str(conditions or ""))
+        if re.fullmatch(r"\d+\.\d+", version):
+            return numbers(version) in _minors(allowed, [numbers(version)], prereleases=False)
+        return allowed.contains(version, prereleases=True)
+    return False
+
+
+def allowed_minors(allowed: "SpecifierSet") -> list[Numbers]:
+    """Returns the minor versions of torch that it lets in, whether or not they exist yet."""
+    with suppress(ValueError):  # a number too long for Python
+        return sorted(_minors(allowed, _TORCH_MINORS, prereleases=True))
+    return []
+
+
+def _minors(allowed: "SpecifierSet", minors: list[Numbers], *, prereleases: bool) -> set[Numbers]:
+    """Tries the ends of each of `minors`, and the versions at and after each bound."""
+    from packaging.version import Version
+
+    versions = [Version(dotted((*minor, patch))) for minor in minors for patch in (0, 9)]
+    for each in allowed:
+        with suppress(ValueError):
+            named = Version(each.version.removesuffix(".*"))
+            versions += [named, Version(f"{named.major}.{named.minor}.{named.micro + 1}")]
+    return {(each.major, each.minor) for each in allowed.filter(versions, prereleases)}

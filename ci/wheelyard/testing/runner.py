@@ -16,6 +16,7 @@ from wheelyard import credentials, process
 from wheelyard.errors import CheckError, SettingsError, WheelyardError
 from wheelyard.files import write_forwarder, write_whole
 from wheelyard.git import environ_outside_git
+from wheelyard.plan.accelerators import ACCELERATORS
 from wheelyard.plan.builders import LOCAL
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import LOGS, Plan
@@ -36,7 +37,8 @@ from wheelyard.wheel.distribution import Distribution
 from wheelyard.wheel.metadata import installed_path
 
 _INJECTED = Path(__file__).with_name("injected")
-_ABOUT_A_GPU = re.compile(r"gpu|cuda|nvidia|rocm|\bhip\b|musa", re.IGNORECASE)
+_GPU_WORDS = ("gpu", *(row.in_skip_reasons for row in ACCELERATORS.values() if row.in_skip_reasons))
+_ABOUT_A_GPU = re.compile("|".join(_GPU_WORDS), re.IGNORECASE)
 _IMPORTABLE = re.compile(
     r"((?:[A-Za-z_]\w*/)*?[A-Za-z_]\w*)(/__init__\.py|\.py|(\.[\w-]+)?\.(so|pyd))"
 )
@@ -90,6 +92,10 @@ class _Trial:
     @property
     def _python(self) -> Path:
         return self.folder / "venv/bin/python"
+
+    @property
+    def _is_for_gpu(self) -> bool:
+        return self.cell.target.accelerator.is_gpu
 
     @property
     def _secrets(self) -> dict[str, str]:
@@ -185,7 +191,7 @@ class _Trial:
             log=self.log,
         )
         facts = dict(json.loads(result.read_bytes()))
-        if facts["needs_driver"] and self.cell.target.kind == "cpu":
+        if facts["needs_driver"] and not self._is_for_gpu:
             raise CheckError(
                 f"{facts['needs_driver'][0]} needs a GPU driver, but this is a cpu wheel."
             )
@@ -223,7 +229,7 @@ class _Trial:
                 "failure": "The test command ran no pytest to split. To have it choose its own "
                 "part, use {shard} and {shards} in it."
             }
-        if options.test_needs_gpu and self.cell.target.kind != "cpu" and lacked_gpu:
+        if options.test_needs_gpu and self._is_for_gpu and lacked_gpu:
             skipped = facts.get("skipped_for_gpu", 0)
             return facts | {
                 "failure": f"test-needs-gpu is set, but there is no GPU; {skipped} skipped."
@@ -239,7 +245,7 @@ class _Trial:
         path = os.pathsep.join([str(self._python.parent), *os.get_exec_path(env)])
         env |= {"PATH": path, "VIRTUAL_ENV": str(self.folder / "venv"), "PYTHONNOUSERSITE": "1"}
         # PyPI's torch stands in for a CPU build.
-        return env | ({"CUDA_VISIBLE_DEVICES": ""} if self.cell.target.kind == "cpu" else {})
+        return env | ({} if self._is_for_gpu else {"CUDA_VISIBLE_DEVICES": ""})
 
 
 def _top_level(wheel: Distribution) -> Iterator[str]:

@@ -10,20 +10,25 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from wheelyard.audit.declared import allowed_minors
 from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.names import library
 from wheelyard.audit.rules.torch import cxx11_abi
 from wheelyard.errors import CheckError
+from wheelyard.plan.accelerators import ACCELERATORS, CPU
 from wheelyard.plan.cpu import BASELINE, cpu_levels
 from wheelyard.plan.targets import Target
-from wheelyard.plan.versions import dotted
+from wheelyard.plan.versions import allowed_minors, dotted
 from wheelyard.wheel.variants import Part, Variant
 from wheelyard.wheel.writer import Content, Packed
 
 _SUFFIX = re.compile(r"(\.(abi3t?|cp(ython-)?3[\w-]+))?\.(so|pyd)$")
 _KINDS = ("gpu", "torch", "abi", "cpu")
 _NO_LIMIT = (99, 0)
+GPU_STACKS = {
+    row.prefix: (row.title, row.toolkit.torch_attribute)
+    for row in ACCELERATORS.values()
+    if row.toolkit
+}
 # An imported module's __file__ is that of the chosen variant, and a bare soname is the system's.
 _UNLESS_SAFE = r"""(?!\(\s*([\w.]+\.__file__|["']lib[\w.+-]+["'])\s*[,)])"""
 _LOADS_OPERATORS = re.compile(rf"\b(?:ops|classes)\.load_library\b{_UNLESS_SAFE}")
@@ -57,7 +62,7 @@ class Build:
         minors = allowed_minors(SpecifierSet(torch)) if torch else []
         abi = cxx11_abi(self.binary.needed)
         return {
-            "gpu": (self.part and self.part.target) or "cpu",
+            "gpu": (self.part and self.part.target) or CPU.prefix,
             "torch": f"torch{dotted(minors[0])}" if minors else "torch",
             "abi": "" if abi is None else "cxx11abi" if abi else "oldabi",
             "cpu": self.cpu or BASELINE,
@@ -117,7 +122,7 @@ def assemble(
             )
         variable = f"{project.replace('-', '_').upper()}_VARIANT"
         table = {"project": project, "variable": variable, "words": every_word, "variants": rows}
-        files[f"{module}.py"] = _loader(table)
+        files[f"{module}.py"] = _loader(table | {"stacks": GPU_STACKS})
         listed[module] = tuple(variants)
     return files, listed
 
@@ -128,8 +133,9 @@ def _conditions(build: Build) -> dict[str, Any]:
         minors = allowed_minors(SpecifierSet(part.torch)) or [_NO_LIMIT]
         newest = _NO_LIMIT if SpecifierSet(part.torch).contains(dotted(_NO_LIMIT)) else minors[-1]
         torch = (minors[0], newest, f"torch{part.torch}")
-    gpu = _gpu(part.target) if part and part.target else None
-    if gpu and gpu[0] != "cu" and not (gpu[0] == "rocm" and torch):
+    target = Target.parse((part and part.target) or CPU.prefix, major_suffices=True)
+    row = target.accelerator
+    if row.is_gpu and not row.has_driver_version and not (row.toolkit and torch):
         raise CheckError(
             f"The loader could not tell whether {build.words['gpu']} is what a machine has.",
             "It knows CUDA, and ROCm in a package that uses torch. Release that wheel on its own.",
@@ -139,18 +145,11 @@ def _conditions(build: Build) -> dict[str, Any]:
     return {
         "torch": torch,
         "cxx11_abi": cxx11_abi([symbol for each in loaded for symbol in each.needed]),
-        "gpu": gpu,
+        "gpu": (target.kind, target.version[:2]) if row.is_gpu else None,
         "uses_gpu": any(each.uses_gpu for each in loaded),
-        "needs_runtime": any(library(name).stem == "cudart" for name in needs),
+        "needs_runtime": any(library(name).is_runtime for name in needs),
         "features": [tuple(each) for each in level.features],
     }
-
-
-def _gpu(target: str) -> tuple[str, tuple[int, ...]] | None:
-    if major := re.fullmatch(r"cu(\d\d)", target):
-        return "cu", (int(major[1]),)
-    parsed = Target.parse(target)
-    return None if parsed.kind == "cpu" else (parsed.kind, parsed.version[:2])
 
 
 def _loader(table: dict[str, Any]) -> bytes:

@@ -25,7 +25,9 @@ _RUNTIME_FOLDERS = ("nvidia/cu{}/lib", "nvidia/cuda_runtime/lib")
 class Machine:
     """Asks the machine, and only what a choice needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, stacks: dict[str, tuple[str, str]] | None = None) -> None:
+        """`stacks` has the title of each kind of GPU, and its attribute of `torch.version`."""
+        self.stacks = stacks or {}
         self._answers: dict[Any, Any] = {}
 
     def ask(self, question: str, *arguments: Any) -> Any:
@@ -41,12 +43,15 @@ class Machine:
             if error.name != "torch":
                 raise
             return None
-        kind, gpu = ("rocm", torch.version.hip) if torch.version.hip else ("cu", torch.version.cuda)
+        gpu = None
+        for kind, (_, attribute) in self.stacks.items():
+            if version := getattr(torch.version, attribute, None):
+                gpu = kind, _numbers(version)
         return {
             "text": str(torch.__version__),
             "minor": _numbers(torch.__version__),
             "cxx11_abi": torch.compiled_with_cxx11_abi(),
-            "gpu": (kind, _numbers(gpu)) if gpu else None,
+            "gpu": gpu,
         }
 
     def driver(self) -> tuple[int, int] | None:
@@ -121,8 +126,8 @@ def _dotted(numbers: tuple[int, ...]) -> str:
     return ".".join(map(str, numbers))
 
 
-def _gpu_text(gpu: tuple[str, tuple[int, ...]]) -> str:
-    return f"{'CUDA' if gpu[0] == 'cu' else 'ROCm'} {_dotted(gpu[1])}"
+def _gpu_text(gpu: tuple[str, tuple[int, ...]], machine: Machine) -> str:
+    return f"{machine.stacks[gpu[0]][0]} {_dotted(gpu[1])}"
 
 
 def torch_objection(variant: dict[str, Any], machine: Machine) -> str | None:
@@ -140,7 +145,7 @@ def gpu_objection(variant: dict[str, Any], machine: Machine) -> str | None:
     if not variant["gpu"] or not variant["uses_gpu"]:
         return None
     kind, (major, *_) = variant["gpu"]
-    wanted = _gpu_text((kind, (major,)))
+    wanted = _gpu_text((kind, (major,)), machine)
     if variant["torch"]:
         found = (machine.ask("torch") or {}).get("gpu")
         return (
@@ -148,9 +153,10 @@ def gpu_objection(variant: dict[str, Any], machine: Machine) -> str | None:
             if found and (found[0], found[1][0]) == (kind, major)
             else f"needs a torch built for {wanted}"
         )
-    if kind == "cu" and (machine.ask("driver") or (major,))[0] < major:
+    # Without torch, a merge takes only builds for the driver that `Machine` can ask.
+    if (machine.ask("driver") or (major,))[0] < major:
         return f"needs a driver for {wanted}"
-    if kind == "cu" and variant["needs_runtime"] and not machine.ask("has_runtime", major):
+    if variant["needs_runtime"] and not machine.ask("has_runtime", major):
         return f"needs the runtime of {wanted}"
     return None
 
@@ -183,7 +189,7 @@ def _gpu_fit(variant: dict[str, Any], machine: Machine) -> tuple[int, tuple[int,
     if variant["torch"]:
         found = (machine.ask("torch") or {}).get("gpu")
     else:
-        found = machine.ask("driver") and ("cu", machine.ask("driver"))
+        found = machine.ask("driver") and (own[0], machine.ask("driver"))
     if not found or found[0] != own[0]:
         return 0, ()
     is_newer = own[1] > found[1]
@@ -222,7 +228,7 @@ def _installed(variants: list[dict[str, Any]], machine: Machine) -> str | None:
         torch = machine.ask("torch")
         if not torch:
             return "torch is not installed."
-        flavour = _gpu_text(torch["gpu"]) if torch["gpu"] else "the CPU"
+        flavour = _gpu_text(torch["gpu"], machine) if torch["gpu"] else "the CPU"
         return f"torch {torch['text']} is installed, for {flavour}."
     if any(each["gpu"] for each in variants):
         driver = machine.ask("driver")
@@ -239,7 +245,7 @@ def load(namespace: dict[str, Any], table: dict[str, Any]) -> None:
     if "__variant__" in namespace:  # importlib.reload runs this file within the native module
         namespace.update(namespace["__variant_origin__"])
         return
-    name, machine = namespace["__name__"], Machine()
+    name, machine = namespace["__name__"], Machine(table["stacks"])
     variant = choose(name, table, machine)
     if _uses_tiles(variant):  # even if the choice was forced
         machine.ask("may_use_tiles")

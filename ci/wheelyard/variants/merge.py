@@ -1,10 +1,9 @@
 """Makes one wheel of several builds of one release."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelyard.audit.declared import Declared, allowed_minors, platform_machine
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.elf import read_elf
 from wheelyard.audit.facts.model import Wheel
@@ -23,8 +21,8 @@ from wheelyard.errors import CheckError, SettingsError
 from wheelyard.files import replacing
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.cpu import BASELINE, cpu_levels
-from wheelyard.plan.targets import label_targets, label_torch, merged_label, require_short
-from wheelyard.plan.versions import dotted
+from wheelyard.plan.targets import Target, label_targets, label_torch, merged_label, require_short
+from wheelyard.plan.versions import allowed_minors, dotted
 from wheelyard.variants.assembly import (
     Build,
     assemble,
@@ -35,14 +33,19 @@ from wheelyard.variants.assembly import (
 )
 from wheelyard.wheel.archive import MemberReader, open_archive
 from wheelyard.wheel.distribution import STAMP, stamp
-from wheelyard.wheel.metadata import joined_metadata, relabelled, split_metadata, with_stem
+from wheelyard.wheel.metadata import (
+    joined_metadata,
+    platform_machine,
+    relabelled,
+    split_metadata,
+    with_stem,
+)
 from wheelyard.wheel.variants import VARIANTS, Part, Variants
 from wheelyard.wheel.writer import Content, Packed, contents, write_wheel
 
 # The label in the names of the .dist-info and .data folders is set last.
 _STEM = "merged"
 _INFO = f"{_STEM}.dist-info"
-_KNOWN_TARGET = re.compile(r"cpu|cu\d{2,4}|rocm\d+\.[\d.]+|musa\d\d+")
 _REWRITTEN = [f"{_INFO}/{name}" for name in ("METADATA", "WHEEL", "top_level.txt", STAMP, VARIANTS)]
 _COMBINED = ("Version:", "Requires-Dist:", "Provides-Extra:", "Dynamic:")
 _PATCHES = range(4)
@@ -113,11 +116,11 @@ def _builds(wheel: Wheel, name: str, content: Packed, part: int) -> list[Build]:
 
 
 def _part_of(wheel: Wheel) -> Part:
-    label, declared = wheel.name.version.local, Declared(wheel)
-    targets = [*filter(_KNOWN_TARGET.fullmatch, label_targets(label) if label else ())]
-    targets = targets or [f"cu{each}" for each in wheel.cuda_majors]
-    conditions = "" if declared.torch is None and wheel.links_torch else declared.torch
-    if (minor := label_torch(label or "")) and len(declared.torch_minors) != 1:
+    label = wheel.name.version.local
+    targets = [*filter(_is_target, label_targets(label) if label else ())]
+    targets = targets or list(map(str, wheel.toolkits))
+    conditions = "" if wheel.torch is None and wheel.links_torch else wheel.torch
+    if (minor := label_torch(label or "")) and len(wheel.torch_minors) != 1:
         conditions = f"=={minor}.*"
     return Part(
         label=label,
@@ -125,6 +128,12 @@ def _part_of(wheel: Wheel) -> Part:
         torch=None if conditions is None else str(conditions),
         files=tuple(wheel.binaries),
     )
+
+
+def _is_target(text: str) -> bool:
+    with suppress(SettingsError):
+        return bool(Target.parse(text, major_suffices=True))
+    return False
 
 
 def _modules_with_variants(
@@ -328,11 +337,10 @@ def _requirements(wheels: Sequence[Wheel], torch: str | None) -> list[str]:
     merged: dict[tuple[str, str], list[Requirement]] = {}
     extras: set[str] = set()
     for wheel in wheels:
-        declared = Declared(wheel)
         own: dict[tuple[str, str], list[Requirement]] = defaultdict(list)
-        for each in declared.requirements:
+        for each in wheel.metadata.requirements:
             name = canonicalize_name(each.name)
-            if name != "torch" or each not in declared.installed_with:
+            if name != "torch" or each not in wheel.installed_with:
                 own[name, str(each.marker or "")].append(each)
             elif each.url:
                 raise CheckError(

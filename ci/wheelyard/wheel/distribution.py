@@ -1,27 +1,26 @@
 """A finished wheel or sdist on disk, and the tree that it says it was built from."""
 
-import email
 import gzip
 import json
 import re
 import tarfile
 import zlib
 from dataclasses import dataclass, replace
-from email.message import Message
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
+from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 from packaging.version import Version
 
 from wheelyard.errors import CheckError
 from wheelyard.files import copy_whole, replacing, sha256_of
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.targets import split_label
+from wheelyard.plan.versions import allows_torch
 from wheelyard.wheel.archive import open_archive
-from wheelyard.wheel.metadata import WheelName, relabelled, without_labels
+from wheelyard.wheel.metadata import Metadata, WheelName, relabelled, torch_range
 from wheelyard.wheel.writer import Content, contents, is_info, write_wheel
 
 STAMP = "wheelyard.json"
@@ -79,13 +78,21 @@ class Distribution:
         return sha256_of(self.path)
 
     @cached_property
-    def fields(self) -> Message:
-        return email.message_from_string(self.metadata.decode(errors="replace"))
+    def core(self) -> Metadata:
+        return Metadata(self.metadata)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        """These are the fields that have one value, by names such as `Requires-Python`."""
+        fields = self.core.fields.items()
+        return {
+            key.title().replace("_", "-"): each for key, each in fields if isinstance(each, str)
+        }
 
     @cached_property
     def requirements(self) -> list[Requirement]:
         try:
-            return [Requirement(str(each)) for each in self.fields.get_all("Requires-Dist", [])]
+            return list(map(Requirement, self.core.fields.get("requires_dist", [])))
         except InvalidRequirement as error:
             raise CheckError(f"{self.name} has an invalid requirement: {error}") from None
 
@@ -100,11 +107,10 @@ class Distribution:
     def serves(self, cell: Cell) -> bool:
         if not self.is_wheel or not cell.is_served_by(self.name):
             return False
-        on_torch = [each for each in self.requirements if canonicalize_name(each.name) == "torch"]
-        allowed = without_labels(each.specifier for each in on_torch if not each.marker)
+        allowed = torch_range(each for each in self.requirements if not each.marker)
         # A wheel for this minor version may ask for any of its patch releases.
         is_bound = str(cell.target) not in split_label(self.version.local or "")
-        return not cell.torch or is_bound or cell.torch.is_within(allowed)
+        return not cell.torch or is_bound or allows_torch(allowed, str(cell.torch))
 
 
 def _of_wheel(path: Path) -> tuple[bytes, str]:

@@ -1,4 +1,4 @@
-"""A wheel's name and metadata: reading them, and rewriting its label and torch requirement."""
+"""Reads the names and metadata of distributions, and rewrites their label and torch requirement."""
 
 import csv
 import io
@@ -6,9 +6,12 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self, TypeVar
 
-from packaging.requirements import Requirement
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.metadata import RawMetadata, parse_email
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -16,7 +19,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelyard.errors import CheckError, DamagedError, SettingsError
 from wheelyard.plan.targets import Label
-from wheelyard.plan.versions import Numbers
+from wheelyard.plan.versions import Numbers, dotted
 
 T = TypeVar("T")
 
@@ -57,6 +60,71 @@ class WheelName:
     def oldest_python(self) -> Numbers | None:
         found = (re.fullmatch(r"cp3(\d\d?)", tag.interpreter) for tag in self.tags)
         return min(((3, int(each[1])) for each in found if each), default=None)
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Reads a wheel's METADATA or an sdist's PKG-INFO. Judging it is left to the audit."""
+
+    content: bytes
+
+    @cached_property
+    def _parsed(self) -> tuple[RawMetadata, dict[str, list[str]]]:
+        return parse_email(self.content)
+
+    @property
+    def fields(self) -> RawMetadata:
+        return self._parsed[0]
+
+    @property
+    def unparsed_fields(self) -> list[str]:
+        """These fields are unknown or repeated."""
+        return list(self._parsed[1])
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        """Invalid requirements are left out."""
+        found = []
+        for text in self.fields.get("requires_dist", []):
+            with suppress(InvalidRequirement):
+                found.append(Requirement(text))
+        return found
+
+    def installed_with(self, wheel: WheelName) -> list[Requirement]:
+        """Returns what a plain install brings, on the wheel's own platform and oldest Python."""
+        platform = wheel.platforms[0]
+        windows = platform.startswith("win")
+        markers = {
+            "extra": "",
+            "os_name": "nt" if windows else "posix",
+            "sys_platform": "win32" if windows else "linux",
+            "platform_system": "Windows" if windows else "Linux",
+            "platform_machine": "AMD64" if windows else platform_machine(platform) or "x86_64",
+        }
+        if python := wheel.oldest_python:
+            markers |= dict.fromkeys(("python_version", "python_full_version"), dotted(python))
+        found = []
+        for each in self.requirements:
+            with suppress(UndefinedComparison, UndefinedEnvironmentName):
+                if not each.marker or each.marker.evaluate(markers):
+                    found.append(each)
+        return found
+
+
+def platform_machine(platform: str) -> str | None:
+    windows = {"win_amd64": "x86_64", "win_arm64": "aarch64", "win32": "i686"}
+    linux = ("x86_64", "aarch64", "i686", "armv7l", "ppc64le", "s390x")
+    return windows.get(platform) or next((each for each in linux if platform.endswith(each)), None)
+
+
+def is_on_torch(requirement: Requirement) -> bool:
+    return canonicalize_name(requirement.name) == "torch"
+
+
+def torch_range(requirements: Iterable[Requirement]) -> SpecifierSet | None:
+    """Returns all their conditions on torch at once, or None if none of them is on torch."""
+    own = [each.specifier for each in requirements if is_on_torch(each)]
+    return without_labels(own) if own else None
 
 
 def without_labels(specifiers: Iterable[SpecifierSet]) -> SpecifierSet:
@@ -106,7 +174,7 @@ def relabelled(
 
 
 def torch_requirements(metadata: bytes) -> list[Requirement]:
-    return [found for line in split_metadata(metadata)[0] if (found := _torch_requirement(line))]
+    return list(filter(is_on_torch, Metadata(metadata).requirements))
 
 
 def requiring_torch(metadata: bytes, pin: SpecifierSet) -> bytes:
@@ -115,8 +183,9 @@ def requiring_torch(metadata: bytes, pin: SpecifierSet) -> bytes:
     merged = Requirement(f"torch{pin}")
     kept = []
     for line in headers:
-        own = _torch_requirement(line)
-        if own and not own.marker and not own.url:
+        is_requirement = line.startswith(_REQUIRES)
+        own = Requirement(line.removeprefix(_REQUIRES).strip()) if is_requirement else None
+        if own and is_on_torch(own) and not own.marker and not own.url:
             merged.specifier &= SpecifierSet(",".join(_not_implied(own.specifier, pin)))
             merged.extras |= own.extras
         else:
@@ -130,13 +199,6 @@ def _not_implied(own: SpecifierSet, pin: SpecifierSet) -> list[str]:
     return [
         str(each) for each in own if each.operator != ">=" or not any(map(each.contains, floors))
     ]
-
-
-def _torch_requirement(line: str) -> Requirement | None:
-    if not line.startswith(_REQUIRES):
-        return None
-    requirement = Requirement(line.removeprefix(_REQUIRES).strip())
-    return requirement if canonicalize_name(requirement.name) == "torch" else None
 
 
 def split_metadata(metadata: bytes) -> tuple[list[str], str]:

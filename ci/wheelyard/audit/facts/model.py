@@ -6,11 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
 from wheelyard.audit.names import library
 from wheelyard.plan.archs import GpuArch
-from wheelyard.plan.versions import Numbers
+from wheelyard.plan.targets import Target
+from wheelyard.plan.versions import Numbers, allowed_minors
 from wheelyard.wheel.archive import Member
-from wheelyard.wheel.metadata import WheelName
+from wheelyard.wheel.metadata import Metadata, WheelName, torch_range
 from wheelyard.wheel.variants import Variants
 
 
@@ -63,7 +67,7 @@ class Binary:
 
     @property
     def uses_gpu(self) -> bool:
-        return self.has_gpu_section or any(library(each).gpu_kind for each in self.libraries)
+        return self.has_gpu_section or any(library(each).accelerator for each in self.libraries)
 
     @cached_property
     def python_modules(self) -> set[str]:
@@ -84,9 +88,10 @@ class Binary:
         return [code for unit in self.units for code in unit]
 
 
-def cuda_majors(binaries: Iterable[Binary]) -> set[int]:
+def toolkits_of(binaries: Iterable[Binary]) -> set[Target]:
+    """Returns the major versions of toolkits, such as `cu12`, whose libraries they need."""
     needs = (name for each in binaries for name in each.libraries)
-    return {major for name in needs if (major := library(name).cuda_major)}
+    return {toolkit for name in needs if (toolkit := library(name).toolkit)}
 
 
 @dataclass(frozen=True)
@@ -102,10 +107,35 @@ class Wheel:
     damaged: Mapping[str, str]
     """Binaries that could not be read, and why."""
     variants: Variants
+    torch_of_part: SpecifierSet | None = None
+    """This is set for one build within a merged wheel, which is narrower than the whole."""
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        return Metadata(self.texts.get("METADATA", b""))
+
+    @cached_property
+    def installed_with(self) -> list[Requirement]:
+        return self.metadata.installed_with(self.name)
+
+    @cached_property
+    def torch(self) -> SpecifierSet | None:
+        """This is None if installing the wheel does not install torch."""
+        if self.torch_of_part is not None:
+            return self.torch_of_part
+        return torch_range(self.installed_with)
 
     @property
-    def cuda_majors(self) -> set[int]:
-        return cuda_majors(self.binaries.values())
+    def torch_text(self) -> str:
+        return "no torch" if self.torch is None else f"torch{self.torch}"
+
+    @property
+    def torch_minors(self) -> list[Numbers]:
+        return allowed_minors(self.torch or SpecifierSet())
+
+    @property
+    def toolkits(self) -> set[Target]:
+        return toolkits_of(self.binaries.values())
 
     @cached_property
     def library_paths(self) -> dict[str, list[str]]:

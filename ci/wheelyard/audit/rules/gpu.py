@@ -15,7 +15,8 @@ from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.findings import Code, Finding, Severity, counted, readable
 from wheelyard.audit.names import library
-from wheelyard.plan.archs import CudaArch, GpuArch, in_order
+from wheelyard.plan.accelerators import ACCELERATORS, accelerator_of
+from wheelyard.plan.archs import GpuArch, in_order
 from wheelyard.plan.compatibility import driver_for_ptx, listed
 from wheelyard.plan.model import Compatibility
 from wheelyard.plan.targets import Target
@@ -42,7 +43,7 @@ def check_gpu(wheel: Wheel, wanted: Expectations) -> Iterator[Finding]:
         declared = [each for each in wanted.archs if name in binaries_for(binaries, each)]
         yield from _gaps(name, binary, replace(wanted, archs=declared))
     has_kernels = any(kernels_of(binary.gpu_code) for binary in wheel.binaries.values())
-    is_for_gpu = target and target.kind in ("cu", "rocm") and wheel.binaries
+    is_for_gpu = target and target.accelerator.toolkit and wheel.binaries
     if not has_kernels and (wanted.archs or is_for_gpu):
         if loose := [each.name for each in wheel.members if each.name.endswith(_LOOSE_CODE)]:
             severity = Severity.ERROR if wanted.archs else Severity.NOTE
@@ -57,12 +58,12 @@ def check_gpu(wheel: Wheel, wanted: Expectations) -> Iterator[Finding]:
 def _gaps(name: str, binary: Binary, wanted: Expectations) -> Iterator[Finding]:
     """Without declared architectures, a file is held to those that some part of it has."""
     built = [code.arch.gpu for code in binary.gpu_code if not code.ptx and kernels_of([code])]
-    asked = {arch for each in wanted.archs for arch in (each, _without_ptx(each))}
+    asked = {arch for each in wanted.archs for arch in (each, each.without_ptx)}
     missing: dict[frozenset[str], list[GpuArch]] = {}
     through_ptx: dict[Numbers, list[GpuArch]] = {}
     for gpu in in_order(asked or built):
         coverage = cover(name, binary, gpu, wanted.only_for)
-        if gpu == _without_ptx(gpu) and coverage.through_ptx:
+        if gpu == gpu.without_ptx and coverage.through_ptx:
             if wanted.machine_code:
                 coverage.missing |= coverage.through_ptx
             else:
@@ -83,29 +84,23 @@ def _gaps(name: str, binary: Binary, wanted: Expectations) -> Iterator[Finding]:
         yield Finding(Code.GPU_PTX_ONLY, name, problem, severity=Severity.NOTE)
 
 
-def _without_ptx(arch: GpuArch) -> GpuArch:
-    return CudaArch(arch.major, arch.minor, arch.suffix) if isinstance(arch, CudaArch) else arch
-
-
 def _runtime(
     name: str, binary: Binary, target: Target | None, wanted: Expectations
 ) -> Iterator[Finding]:
     needs = {each: library(each) for each in binary.libraries}
-    runtimes = [each for each, parsed in needs.items() if parsed.stem == "cudart"]
+    runtimes = [each for each, parsed in needs.items() if parsed.is_runtime]
     if wanted.static_cudart and runtimes:
-        yield Finding(
-            Code.CUDART_SHARED, name, f"cudart must be static, but it needs {runtimes[0]}"
-        )
-    uses: dict[str, list[str]] = {"cu": [], "rocm": []}
+        problem = f"{needs[runtimes[0]].stem} must be static, but it needs {runtimes[0]}"
+        yield Finding(Code.CUDART_SHARED, name, problem)
+    if not target:
+        return
+    archs = in_order(code.arch for code in binary.gpu_code)
+    for row in ACCELERATORS.values():
+        uses = [each for each, parsed in needs.items() if parsed.accelerator is row]
+        uses += [f"code for {arch}" for arch in archs if accelerator_of(arch) is row]
+        if uses and row is not target.accelerator:
+            problem = f"The label says {target}, but it uses {row.title}"
+            yield Finding(Code.GPU_LABEL, name, problem, tuple(uses))
     for each, parsed in needs.items():
-        if parsed.gpu_kind:
-            uses[parsed.gpu_kind].append(each)
-    for arch in in_order(code.arch for code in binary.gpu_code):
-        uses["cu" if isinstance(arch, CudaArch) else "rocm"].append(f"code for {arch}")
-    for kind, title in (("cu", "CUDA"), ("rocm", "ROCm")):
-        if target and uses[kind] and target.kind != kind:
-            problem = f"The label says {target}, but it uses {title}"
-            yield Finding(Code.GPU_LABEL, name, problem, tuple(uses[kind]))
-    for each, parsed in needs.items():
-        if target and target.is_cuda and parsed.cuda_major not in (None, target.version[0]):
+        if parsed.vendor is target.accelerator and parsed.toolkit not in (None, target.major):
             yield Finding(Code.GPU_LABEL, name, f"The label says {target}, but it needs {each}")

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
-from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations, matches
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.audit.names import library
 from wheelyard.audit.rules.tags import Policy, native_binaries, strictest_policy
+from wheelyard.plan.accelerators import Libraries
 from wheelyard.plan.model import TorchRow
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
@@ -37,7 +37,7 @@ def is_system_library(name: str, policy: Policy) -> bool:
     return name in policy.libraries or bool(_LOADER.fullmatch(name) or _WINDOWS.fullmatch(name))
 
 
-def check_libraries(wheel: Wheel, declared: Declared, wanted: Expectations) -> Iterator[Finding]:
+def check_libraries(wheel: Wheel, wanted: Expectations) -> Iterator[Finding]:
     policy = strictest_policy(wheel)
     for name, binary in native_binaries(wheel).items():
         if outside := [entry or "." for entry in binary.search_path if not _ORIGIN.match(entry)]:
@@ -53,7 +53,7 @@ def check_libraries(wheel: Wheel, declared: Declared, wanted: Expectations) -> I
             for needed in binary.libraries
             if needed not in wheel.library_paths
             and not is_system_library(needed, policy)
-            and not _is_provided(needed, declared, wanted)
+            and not _is_provided(needed, wheel, wanted)
         ]
         if missing:
             yield Finding(Code.LIBRARY_MISSING, name, "Nothing provides", tuple(missing))
@@ -61,47 +61,48 @@ def check_libraries(wheel: Wheel, declared: Declared, wanted: Expectations) -> I
         if name in wheel.extensions and binary.system == "linux":
             for user, needed in _unreachable(wheel, name):
                 if not is_system_library(needed, policy) and not _is_provided(
-                    needed, declared, wanted
+                    needed, wheel, wanted
                 ):
                     whose = "Its RPATH" if user == name else f"The RPATH of {user}"
                     problem = f"{whose} does not lead to {wheel.library_paths[needed][0]}"
                     yield Finding(Code.LIBRARY_UNREACHABLE, name, problem)
 
 
-def _is_provided(needed: str, declared: Declared, wanted: Expectations) -> bool:
+def _is_provided(needed: str, wheel: Wheel, wanted: Expectations) -> bool:
     parsed = library(needed)
     if any(matches(needed, pattern) for pattern in wanted.left_to_users):
         return True
     if "/" in needed or (parsed.is_renamed and not parsed.comes_with_torch):
         return False
-    if parsed.is_driver or parsed.is_rocm:
+    vendor, toolkit = parsed.vendor.libraries if parsed.vendor else Libraries(), parsed.toolkit
+    if parsed.is_driver or vendor.are_on_system:
         return True
     # A missing requirement on torch is a finding of its own.
-    if parsed.comes_with_torch and (declared.torch is not None or declared.wheel.links_torch):
-        majors = _cuda_majors_of_torch(declared, wanted)
-        if not majors or parsed.cuda_major in (None, *majors):
+    if parsed.comes_with_torch and (wheel.torch is not None or wheel.links_torch):
+        toolkits = _toolkits_of_torch(wheel, wanted)
+        if not toolkits or toolkit in (None, *toolkits):
             return True
-    package = {"cudart": "cuda-runtime", "cublaslt": "cublas"}.get(parsed.stem, parsed.stem)
-    for name in (canonicalize_name(each.name) for each in declared.installed_with):
-        flavour = re.search(r"-cu(\d\d)$", name)
-        is_named = f"-{canonicalize_name(package)}-" in f"-{name}-"
-        if is_named and (not flavour or parsed.cuda_major in (None, int(flavour[1]))):
+    package = canonicalize_name(vendor.packages.get(parsed.stem, parsed.stem))
+    for name in (canonicalize_name(each.name) for each in wheel.installed_with):
+        flavour = toolkit and re.search(rf"-({toolkit.kind}\d\d)$", name)
+        if f"-{package}-" in f"-{name}-" and (not flavour or flavour[1] == str(toolkit)):
             return True
-        if parsed.is_cuda and name == "cuda-toolkit":
+        if name == vendor.metapackage:
             return True
     return False
 
 
-def _cuda_majors_of_torch(declared: Declared, wanted: Expectations) -> set[int]:
-    """Empty if that is not known, or if the wheel's label says which torch is meant."""
-    if declared.wheel.name.version.local:
+def _toolkits_of_torch(wheel: Wheel, wanted: Expectations) -> set[Target]:
+    """Returns nothing if they are not known, or if the wheel's label says which torch is meant."""
+    if wheel.name.version.local:
         return set()
     if wanted.torch:
-        return wanted.torch.cuda_majors
-    rows = [wanted.tables.torch.get(dotted(minor), TorchRow()) for minor in declared.torch_minors]
+        return wanted.torch.toolkits
+    rows = [wanted.tables.torch.get(dotted(minor), TorchRow()) for minor in wheel.torch_minors]
+    if not all(row.targets for row in rows):
+        return set()
     targets = [Target.parse(each) for row in rows for each in words(row.targets or [])]
-    is_known = all(row.targets for row in rows)
-    return {each.version[0] for each in targets if each.is_cuda and is_known}
+    return {each.major for each in targets if each.accelerator.libraries.numbered_as_toolkit}
 
 
 def _unreachable(wheel: Wheel, extension: str) -> Iterator[tuple[str, str]]:

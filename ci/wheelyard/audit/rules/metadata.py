@@ -6,22 +6,22 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from packaging.metadata import Metadata, RawMetadata
+from packaging.metadata import Metadata as ValidMetadata
 from packaging.specifiers import SpecifierSet
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from wheelyard.audit.declared import Declared
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.versions import dotted
+from wheelyard.wheel.metadata import Metadata
 
 _SCRIPT = re.compile(r"[\w.]+\s*:\s*[\w.]+\s*(\[.*\])?")
 
 
-def check_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
+def check_metadata(wheel: Wheel) -> Iterator[Finding]:
     if len(wheel.info_folders) != 1:
         problem = f"A wheel has one .dist-info folder, but this has {len(wheel.info_folders)}"
         yield Finding(Code.METADATA_INVALID, wheel.name.text, problem, tuple(wheel.info_folders))
@@ -36,7 +36,7 @@ def check_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
         if top.endswith(".data") and top.lower() != f"{stem}.data".lower():
             yield Finding(Code.METADATA_MISMATCH, top, f"uv installs only {stem}.data")
     if "METADATA" in wheel.texts:
-        yield from _core_metadata(wheel, declared)
+        yield from _core_metadata(wheel)
     if "WHEEL" in wheel.texts:
         yield from _wheel_file(wheel)
     if "entry_points.txt" in wheel.texts:
@@ -58,13 +58,14 @@ def agreement(
 
 
 def check_core_fields(
-    named: tuple[str, Version], path: str, text: bytes, fields: RawMetadata
+    named: tuple[str, Version], path: str, metadata: Metadata
 ) -> Iterator[Finding]:
     """Checks what installers read of a wheel's METADATA or an sdist's PKG-INFO."""
+    fields = metadata.fields
     yield from agreement(named, path, fields.get("name", ""), fields.get("version", ""))
     try:
         # The other fields are a matter for PyPI.
-        Metadata.from_raw(
+        ValidMetadata.from_raw(
             {  # type: ignore[arg-type]
                 key: value
                 for key, value in fields.items()
@@ -77,15 +78,15 @@ def check_core_fields(
             Code.METADATA_INVALID, path, "It is invalid", tuple(map(str, group.exceptions))
         )
     try:
-        text.decode()
+        metadata.content.decode()
     except UnicodeDecodeError:
         yield Finding(Code.METADATA_INVALID, path, "It is not UTF-8")
 
 
-def _core_metadata(wheel: Wheel, declared: Declared) -> Iterator[Finding]:
-    path, fields = wheel.info_path("METADATA"), declared.fields
+def _core_metadata(wheel: Wheel) -> Iterator[Finding]:
+    path, fields = wheel.info_path("METADATA"), wheel.metadata.fields
     named = wheel.name.project, wheel.name.version
-    yield from check_core_fields(named, path, wheel.texts["METADATA"], fields)
+    yield from check_core_fields(named, path, wheel.metadata)
     if "abi3" not in {tag.abi for tag in wheel.name.tags} and (python := wheel.name.oldest_python):
         with suppress(ValueError):
             allowed = SpecifierSet(fields.get("requires_python", ""))

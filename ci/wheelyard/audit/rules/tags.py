@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wheelyard.audit.declared import platform_machine
 from wheelyard.audit.facts.model import Binary, Need, Wheel
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.audit.names import demangled, library
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.versions import Numbers, dotted, numbers
+from wheelyard.wheel.metadata import platform_machine
 
 _GLIBC_OF_ALIAS = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _NUMBERED = re.compile(r"([A-Z]+)_(\d{1,4}(?:\.\d{1,4})*)")

@@ -3,14 +3,13 @@
 import enum
 from collections.abc import Collection, Iterator, Mapping
 
-from wheelyard.audit.declared import Declared
 from wheelyard.audit.expectations import Expectations, TorchFacts
 from wheelyard.audit.facts.model import Binary, Wheel
 from wheelyard.audit.findings import Code, Finding, counted, readable
 from wheelyard.audit.names import demangled, is_torch_c, is_torch_cxx, library
 from wheelyard.audit.rules.libraries import is_system_library
 from wheelyard.audit.rules.tags import native_binaries, strictest_policy
-from wheelyard.plan.versions import dotted
+from wheelyard.plan.versions import allows_torch, dotted
 
 FIRST_STABLE_TORCH = (2, 10)
 # PyTorch's own x86-64 builds. 2.6 has some of each.
@@ -53,13 +52,13 @@ def cxx11_abi(symbols: Collection[str]) -> bool | None:
     return False if old else None
 
 
-def check_torch(wheel: Wheel, declared: Declared, wanted: Expectations) -> Iterator[Finding]:
+def check_torch(wheel: Wheel, wanted: Expectations) -> Iterator[Finding]:
     binaries = native_binaries(wheel)
     if wheel.name.project == "torch":
         return
-    for problem in _requirement_problems(wheel, declared, wanted.torch):
+    for problem in _requirement_problems(wheel, wanted.torch):
         yield Finding(Code.TORCH_REQUIREMENT, wheel.info_path("METADATA"), problem)
-    expected = _expected_abi(wheel, declared, wanted.torch)
+    expected = _expected_abi(wheel, wanted.torch)
     for name, binary in binaries.items():
         found = cxx11_abi(binary.needed)
         if expected and found not in (None, expected[0]):
@@ -70,15 +69,13 @@ def check_torch(wheel: Wheel, declared: Declared, wanted: Expectations) -> Itera
         yield from _undefined(wheel, name, binaries, wanted.torch)
 
 
-def _requirement_problems(
-    wheel: Wheel, declared: Declared, torch: TorchFacts | None
-) -> Iterator[str]:
+def _requirement_problems(wheel: Wheel, torch: TorchFacts | None) -> Iterator[str]:
     binaries = native_binaries(wheel).values()
-    abi, minors, label = torch_abi(binaries), declared.torch_minors, wheel.name.label
-    requires = declared.torch_text
+    abi, minors, label = torch_abi(binaries), wheel.torch_minors, wheel.name.label
+    requires = wheel.torch_text
     if abi is TorchAbi.CXX and len(minors) != 1:
         yield f"torch's C++ ABI ties the binaries to one minor version, but it requires {requires}"
-    elif declared.torch is None and (abi is TorchAbi.STABLE or wheel.links_torch):
+    elif wheel.torch is None and (abi is TorchAbi.STABLE or wheel.links_torch):
         yield "The binaries need torch, but it does not require torch"
     elif any(minor < FIRST_STABLE_TORCH for minor in minors) and any(
         symbol.startswith("torch_") for symbol in torch_symbols(binaries)
@@ -87,21 +84,19 @@ def _requirement_problems(
         yield f"The binaries use the stable ABI of torch {floor}+, but it requires {requires}"
     elif label and label.torch_minor and minors != [label.torch_minor]:
         yield f"The label says torch {dotted(label.torch_minor)}, but it requires {requires}"
-    if torch and declared.torch and not declared.torch.contains(torch.version, True):
+    if torch and not allows_torch(wheel.torch, torch.version):
         yield f"It requires {requires}, so it cannot be installed beside torch {torch.version}"
 
 
-def _expected_abi(
-    wheel: Wheel, declared: Declared, torch: TorchFacts | None
-) -> tuple[bool, str] | None:
+def _expected_abi(wheel: Wheel, torch: TorchFacts | None) -> tuple[bool, str] | None:
     if torch:
         c10 = torch.libraries.get("libc10.so")
         found = cxx11_abi(c10.exported) if c10 else None
         return None if found is None else (found, f"torch {torch.version}")
-    minors = declared.torch_minors
+    minors = wheel.torch_minors
     is_known = minors and (minors[0] >= _FIRST_NEW_ABI or minors[-1] <= _LAST_OLD_ABI)
     if is_known and wheel.name.platforms[0].endswith("x86_64"):
-        return minors[0] >= _FIRST_NEW_ABI, f"PyTorch's build of torch{declared.torch}"
+        return minors[0] >= _FIRST_NEW_ABI, f"PyTorch's build of torch{wheel.torch}"
     return None
 
 
@@ -135,10 +130,9 @@ def _undefined(
             )
             yield Finding(Code.TORCH_SYMBOL, name, problem, readable(absent))
     policy = strictest_policy(wheel)
-    # System libraries give their C++ symbols a version, and NVIDIA's have none.
+    # System libraries give their C++ symbols a version, and some vendors' have none.
     if is_module and all(
-        is_system_library(each, policy) or library(each).is_driver or library(each).is_cuda
-        for each in outside
+        is_system_library(each, policy) or library(each).has_no_cxx_symbols for each in outside
     ):
         own = [
             each

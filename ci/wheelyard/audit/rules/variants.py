@@ -6,19 +6,19 @@ from dataclasses import replace
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from wheelyard.audit.declared import Declared
-from wheelyard.audit.expectations import Expectations
+from wheelyard.audit.expectations import Expectations, TorchFacts
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import Code, Finding
 from wheelyard.plan.cpu import cpu_levels
 from wheelyard.plan.targets import merged_label
+from wheelyard.plan.versions import allows_torch
 from wheelyard.wheel.variants import VARIANTS
 
-View = tuple[Wheel, Declared, Expectations]
+View = tuple[Wheel, Expectations]
 
 
-def part_views(wheel: Wheel, declared: Declared, wanted: Expectations) -> list[View]:
-    """Each build within a merged wheel, as if it stood alone."""
+def part_views(wheel: Wheel, wanted: Expectations) -> list[View]:
+    """Returns each build within a merged wheel, as if it stood alone."""
     views = []
     for part in wheel.variants.parts:
         try:
@@ -27,27 +27,23 @@ def part_views(wheel: Wheel, declared: Declared, wanted: Expectations) -> list[V
         except (InvalidVersion, InvalidSpecifier):
             continue  # its files are then reported as belonging to no part
         binaries = {name: wheel.binaries[name] for name in part.files if name in wheel.binaries}
-        view = replace(
-            wheel, name=replace(wheel.name, version=version), binaries=binaries, damaged={}
-        )
-        views.append((view, Declared(view, torch), wanted.of_parts.get(part.label or "", wanted)))
+        name = replace(wheel.name, version=version)
+        view = replace(wheel, name=name, binaries=binaries, damaged={}, torch_of_part=torch)
+        views.append((view, wanted.of_parts.get(part.label or "", wanted)))
     if not views or not wanted.torch:
-        return views or [(wheel, declared, wanted)]
-    fits = [_is_for_torch(view, wanted) for view in views]
+        return views or [(wheel, wanted)]
+    fits = [_is_for_torch(view, wanted.torch) for view, _ in views]
     return [
-        (view, own, replace(expected, torch=wanted.torch if fit or not any(fits) else None))
-        for (view, own, expected), fit in zip(views, fits, strict=True)
+        (view, replace(expected, torch=wanted.torch if fit or not any(fits) else None))
+        for (view, expected), fit in zip(views, fits, strict=True)
     ]
 
 
-def _is_for_torch(view: View, wanted: Expectations) -> bool:
-    wheel, declared, _ = view
-    assert wanted.torch
-    is_flavour = wheel.cuda_majors <= wanted.torch.cuda_majors
-    return is_flavour and (declared.torch or SpecifierSet()).contains(wanted.torch.version, True)
+def _is_for_torch(wheel: Wheel, torch: TorchFacts) -> bool:
+    return wheel.toolkits <= torch.toolkits and allows_torch(wheel.torch, torch.version)
 
 
-def check_variants(wheel: Wheel, declared: Declared, views: list[View]) -> Iterator[Finding]:
+def check_variants(wheel: Wheel, views: list[View]) -> Iterator[Finding]:
     path, names = wheel.info_path(VARIANTS), {member.name for member in wheel.members}
     listed = {each.file for variants in wheel.variants.modules.values() for each in variants}
     loaders = {f"{module}.py" for module in wheel.variants.modules}
@@ -61,9 +57,9 @@ def check_variants(wheel: Wheel, declared: Declared, views: list[View]) -> Itera
         label = merged_label(part.label for part in wheel.variants.parts)
         if wheel.name.version.local not in (None, label):
             yield Finding(Code.VARIANT_MISMATCH, path, f"Its parts make the label {label}")
-        served = {minor for _, own, _ in views for minor in own.torch_minors}
-        if set(declared.torch_minors) - served:
-            problem = f"It requires {declared.torch_text}, which is more than its variants serve"
+        served = {minor for own, _ in views for minor in own.torch_minors}
+        if set(wheel.torch_minors) - served:
+            problem = f"It requires {wheel.torch_text}, which is more than its variants serve"
             yield Finding(Code.TORCH_REQUIREMENT, wheel.info_path("METADATA"), problem)
     for name, level in wheel.variants.cpu_levels.items():
         if binary := wheel.binaries.get(name):

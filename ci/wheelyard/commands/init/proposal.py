@@ -9,12 +9,11 @@ from packaging.specifiers import SpecifierSet
 
 from wheelyard.commands.init.survey import Survey
 from wheelyard.errors import SettingsError
-from wheelyard.index.pages import allows_torch
 from wheelyard.plan.compatibility import supports_python, torch_row
 from wheelyard.plan.expansion import pythons_of
 from wheelyard.plan.model import Compatibility
 from wheelyard.plan.settings import parse_settings, words
-from wheelyard.plan.versions import Python, Torch, dotted
+from wheelyard.plan.versions import Python, Torch, allows_torch, dotted
 
 _TORCHES = 2
 
