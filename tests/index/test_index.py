@@ -87,6 +87,16 @@ def test_i2_i3_each_label_has_its_own_channel(wheels, index):
     }
 
 
+def test_xpu_wheels_share_a_channel_with_one_within_it_for_each_torch(wheels, index, tmp_path):
+    wheels("1+xputorch2.8", requires=["torch==2.8.*"])
+    wheels("2+xpu", requires=["torch>=2.9"])
+    assert index() == {
+        "xpu/tiny": ["1+xputorch2.8", "2+xpu"],
+        "xpu/torch2.8/tiny": ["1+xputorch2.8"],
+    }
+    assert "--torch-backend xpu" in (tmp_path / "out/index.html").read_text()
+
+
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_i4_i7_a_user_keeps_their_torch(wheels, index, tmp_path, installer):
     for torch in ("2.9", "2.10"):

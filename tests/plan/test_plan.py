@@ -148,6 +148,7 @@ def test_placeholders_are_filled_once_and_other_braces_stay():
         ("cu121", (12, 1)),
         ("musa43", (4, 3)),
         ("cpu", ()),
+        ("xpu", ()),
     ],
 )
 def test_b12_versions_stay_tuples_and_labels_round_trip(text, version):

@@ -238,6 +238,7 @@ def test_other_ways_to_say_which_torch(build, merge, imported):
     ("label", "requires", "message"),
     [
         ("musa43", "torch", "could not tell whether musa43"),
+        ("xpu", "torch", "could not tell whether xpu"),
         ("rocm6.4", "numpy", "could not tell whether rocm6.4"),
         ("cu128", "torch==2.9.0rc1", "pre-releases"),
         ("cu128", "torch @ file:///torch.whl", "the loader needs a version"),

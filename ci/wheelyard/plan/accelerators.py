@@ -174,6 +174,13 @@ _ROWS = (
         spelling=Spelling(pattern=r"\d+"),
         in_skip_reasons="musa",
     ),
+    Accelerator(
+        prefix="xpu",
+        title="XPU",
+        example="xpu",
+        platforms=(LINUX, WINDOWS),
+        in_skip_reasons="xpu",
+    ),
 )
 ACCELERATORS = {row.prefix: row for row in _ROWS}
 

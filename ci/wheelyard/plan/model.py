@@ -17,7 +17,7 @@ class TorchRow(Table, frozen=True, kw_only=True):
     python: list[str] | None = None
     """The Pythons that this torch is released for."""
     targets: list[str] | None = None
-    """The targets that it is released for. `cpu` is always allowed."""
+    """The targets that it is released for. `cpu`, MUSA and `xpu` are always allowed."""
     pypi: str | None = None
     """The target that PyPI's x86-64 build is."""
     archs: dict[str, list[str]] = {}
@@ -216,7 +216,8 @@ class Settings(Options, frozen=True, kw_only=True):
     """Of `"linux-x86_64"`, `"linux-aarch64"` and `"windows-x86_64"`.
     Default: Linux, on this machine's CPU"""
     targets: dict[str, TargetSettings] = {}
-    """A table for each [target](#for-a-target). Quote a name with a dot: `targets."rocm6.4"`."""
+    """A table for each [target](#for-a-target), such as `cpu`, `cu128`, `musa43` or `xpu`.
+    Quote a name with a dot: `targets."rocm6.4"`."""
     default_target: str | None = None
     """The flavour that an unlabelled wheel of this project is, and so the one that goes to PyPI."""
     submodules: list[str] | None = None
