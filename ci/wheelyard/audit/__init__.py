@@ -1,1 +1,1 @@
-"""Facts read from binaries, and rules over those facts."""
+"""Reads facts from binaries, and applies rules to those facts."""

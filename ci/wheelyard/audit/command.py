@@ -1,4 +1,4 @@
-"""`wheelyard audit`: combines its options with the settings of a project, if there is one."""
+"""Runs `wheelyard audit` with its options, and with a project's settings if there are any."""
 
 import json
 from collections.abc import Sequence
@@ -26,11 +26,11 @@ class Choices:
     static_cudart: bool
     destinations: Sequence[str]
     project: Path | None
-    """None to ignore any settings."""
+    """This is None if any settings are to be ignored."""
 
 
 def run_audit(paths: Sequence[Path], choices: Choices, *, as_json: bool) -> bool:
-    """Whether all passed."""
+    """Says whether all the wheels passed."""
     require_files(paths)
     summaries = []
     for path in paths:

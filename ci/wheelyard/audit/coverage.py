@@ -1,4 +1,4 @@
-"""Which kernels each GPU can run. The driver chooses for each source file on its own."""
+"""Finds the kernels that each GPU can run. The driver chooses for each source file on its own."""
 
 import functools
 import re
@@ -19,17 +19,17 @@ _PLACEHOLDER = re.compile(r"_ZN3cub\w*11EmptyKernel")
 
 @dataclass
 class Coverage:
-    """Of one file, on one GPU."""
+    """Holds what one GPU can run of one file."""
 
     runs: int = 0
     missing: set[str] = field(default_factory=set)
     through_ptx: set[str] = field(default_factory=set)
     ptx: Numbers = ()
-    """The newest PTX version among those."""
+    """This is the newest version of PTX among the kernels in `through_ptx`."""
 
 
 def gpu_binaries(wheel: Wheel) -> dict[str, Binary]:
-    """NVIDIA's and AMD's own libraries choose among their kernels when they run."""
+    """Leaves out the vendors' own libraries, which choose among their kernels when they run."""
     return {
         name: binary
         for name, binary in wheel.binaries.items()
@@ -98,7 +98,7 @@ def _newest(codes: list[GpuCode]) -> GpuCode:
 
 
 def _exemptions(name: str, gpu: GpuArch, only_for: Sequence[OnlyFor]) -> tuple[str, ...]:
-    """Patterns of the kernels of this file that are not meant for this GPU."""
+    """Returns patterns for the kernels of this file that are not meant for this GPU."""
     return tuple(
         rule.kernels
         for rule in only_for
@@ -108,7 +108,7 @@ def _exemptions(name: str, gpu: GpuArch, only_for: Sequence[OnlyFor]) -> tuple[s
 
 @functools.lru_cache(maxsize=2**16)
 def _is_named(kernel: str, patterns: tuple[str, ...]) -> bool:
-    """By its whole signature, or by its name without a return type and arguments."""
+    """Matches a kernel by its whole signature, or by its name alone."""
     if "*" in patterns:
         return True
     signature = demangled(kernel)

@@ -1,4 +1,4 @@
-"""What a release gained or lost against an earlier one."""
+"""Shows what a release gained or lost against an earlier one."""
 
 from collections.abc import Iterable
 from pathlib import Path

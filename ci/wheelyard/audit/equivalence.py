@@ -25,7 +25,7 @@ _STANDARD_LIBRARY = re.compile(r"_ZN?K?S[tsabiod]|_ZTIP?K?[a-z]$|_ZTVN10__cxxabi
 @dataclass
 class Comparison:
     kernels: int = 0
-    """Counted once for each architecture."""
+    """A kernel counts once for each architecture."""
     symbols: int = 0
     differences: list[str] = field(default_factory=list)
 
@@ -36,7 +36,7 @@ def _unmatched(subject: str, fast: Set[str], plain: Set[str]) -> list[str]:
 
 
 def differences_between(fast: Mapping[str, list[str]], plain: Mapping[str, list[str]]) -> list[str]:
-    """Both have the digests of code, by a title."""
+    """Compares the digests of code that two builds have under each title."""
     return [
         f"{title}: "
         + ("different code" if title in fast and title in plain else _only(title in fast))
@@ -69,7 +69,7 @@ def compare_wheels(fast_wheel: Path, plain_wheel: Path, *, with_symbols: bool = 
 
 
 def _compare_symbols(result: Comparison, name: str, fast: Binary, plain: Binary) -> None:
-    """Those that inlining can add or take away are left to a comparison of the host code."""
+    """Leaves the symbols that inlining can add or remove to a comparison of the host code."""
     result.symbols += len(plain.exported) + len(plain.needed)
     result.differences += _unmatched(f"{name} links", {*fast.libraries}, {*plain.libraries})
     standard = set(filter(_STANDARD_LIBRARY.match, fast.needed.keys() | plain.needed))

@@ -1,4 +1,4 @@
-"""What a wheel is held to, beyond what it says of itself."""
+"""Says what a wheel is held to, beyond what it says of itself."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ from wheelyard.plan.targets import Target, split_label
 class TorchFacts:
     version: str
     libraries: Mapping[str, Binary]
-    """Its own, by file name."""
+    """These are torch's own libraries, by file name."""
 
     @property
     def toolkits(self) -> set[Target]:
@@ -31,16 +31,16 @@ class TorchFacts:
 class Expectations:
     archs: Sequence[GpuArch] = ()
     machine_code: bool = False
-    """Whether PTX is too little for `archs`."""
+    """If this is set, PTX is too little for `archs`."""
     torch: TorchFacts | None = None
     static_cudart: bool = False
     left_to_users: Sequence[str] = ()
     waivers: Sequence[Waiver] = ()
     only_for: Sequence[OnlyFor] = ()
     destinations: Mapping[str, int] = field(default_factory=dict)
-    """Where it will be published, with the largest file that each takes."""
+    """The wheel will go to these, and each takes files up to this size."""
     of_parts: Mapping[str, "Expectations"] = field(default_factory=dict)
-    """For the builds within a merged wheel, by their labels."""
+    """These apply to the builds within a merged wheel, by their labels."""
     tables: Compatibility = field(default_factory=lambda: parse_settings({}).compatibility)
 
     @classmethod
@@ -68,7 +68,7 @@ class Expectations:
 
 
 def expectations_for(plan: Plan, label: str | None) -> Expectations:
-    """For a wheel of the project, from the settings of each target that it holds."""
+    """Returns what the settings of each target in a wheel of the project expect of it."""
     tables = plan.settings.compatibility
     parts = {
         part: Expectations.of_cell(cell, tables)

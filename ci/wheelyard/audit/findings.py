@@ -1,4 +1,4 @@
-"""What an audit can find. The codes are stable, and docs/audit.md explains each."""
+"""Lists what an audit can find. The codes are stable, and docs/audit.md explains each."""
 
 import enum
 from collections.abc import Iterable
@@ -77,7 +77,7 @@ class Finding:
     file: str
     problem: str
     items: tuple[str, ...] = ()
-    """The symbols, kernels or paths concerned."""
+    """These are the symbols, kernels or paths concerned."""
     severity: Severity = Severity.ERROR
     waiver: str | None = None
 
@@ -87,7 +87,7 @@ class Finding:
 
 
 def readable(symbols: Iterable[str]) -> tuple[str, ...]:
-    """Shortest first, since those say the most in a line."""
+    """Demangles the symbols, and puts the shortest first, since those say the most in a line."""
     return tuple(sorted(set(map(demangled, symbols)), key=lambda name: (len(name), name)))
 
 

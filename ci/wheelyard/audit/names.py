@@ -1,4 +1,4 @@
-"""What the names of libraries and symbols say about where they come from."""
+"""Tells from the names of libraries and symbols where they come from."""
 
 import functools
 import re
@@ -23,7 +23,7 @@ _TORCH_C = re.compile(r"(aoti_)?torch_")
 
 
 class Library(NamedTuple):
-    """A file name without what auditwheel and delvewheel add to it."""
+    """Holds a library's file name, without what auditwheel and delvewheel add to it."""
 
     stem: str
     major: int | None

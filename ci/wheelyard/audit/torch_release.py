@@ -1,4 +1,4 @@
-"""The libraries of one release of torch, for resolving a wheel's symbols."""
+"""Fetches and reads the libraries of one release of torch, for resolving a wheel's symbols."""
 
 import functools
 import re

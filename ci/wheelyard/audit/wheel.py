@@ -26,7 +26,7 @@ class Audit:
     path: Path
     wanted: Expectations
     wheel: Wheel | None
-    """None if it could not be read."""
+    """This is None if the wheel could not be read."""
     findings: list[Finding]
 
     @property
@@ -34,7 +34,7 @@ class Audit:
         return [each for each in self.findings if each.severity is Severity.ERROR]
 
     def passed_wheel(self) -> Wheel:
-        """Its facts, or an error with all that is wrong with it."""
+        """Returns the wheel's facts, or raises an error with all that is wrong with it."""
         if self.wheel and not self.errors:
             return self.wheel
         raise failure(self.path, self.errors)
@@ -50,7 +50,7 @@ def failure(path: Path, errors: Sequence[Finding], remedy: str = "") -> CheckErr
 def audit_wheel(
     path: Path, wanted: Expectations, *, binaries: bool = True, gpu: bool = True
 ) -> Audit:
-    """Without `binaries`, they are read, but only the archive and the metadata are judged."""
+    """Without `binaries`, all is read, but only the archive and the metadata are judged."""
     try:
         wheel = read_wheel(path, WheelName.parse(path.name), gpu=gpu)
     except CheckError as error:

@@ -1,1 +1,1 @@
-"""A static package index, made anew from its manifest at every change."""
+"""Keeps a static package index, which is made anew from its manifest at every change."""

@@ -103,7 +103,7 @@ def lists_files(page: str) -> bool:
 
 
 def _links(root: Path, *, own_too: bool) -> Iterator[Record]:
-    """From the pages of projects, which are all that a pip with one of these channels reads."""
+    """Yields the links on the pages of projects, which are all that pip reads of a channel."""
     for path in sorted([*root.glob("*/*/index.html"), *root.glob("*/torch*/*/index.html")]):
         folder = path.parent.relative_to(root)
         project = canonicalize_name(folder.name)

@@ -1,4 +1,4 @@
-"""`invoke index`: lists a folder of wheels that are, or will be, served from somewhere."""
+"""Adds to an index a folder of wheels that are, or will be, served from somewhere."""
 
 import collections
 import hashlib
@@ -35,7 +35,7 @@ from wheelyard.wheel.metadata import WheelName
 class Request:
     wheels: Path
     base_url: str | None
-    """None to keep copies of the wheels in the index's own folder."""
+    """If this is None, copies of the wheels are kept in the index's own folder."""
     picked: Sequence[str]
     default_target: str | None
     pure_packages: Sequence[str]
@@ -153,7 +153,7 @@ def _state(path: Path) -> str:
 
 
 def _hashes(folder: Path, states: Mapping[Path, str]) -> dict[Path, str]:
-    """Remembered in the cache, so that a folder of old wheels is not read again."""
+    """Returns the wheels' hashes, which the cache remembers so that old ones are read once."""
     memo = Cache.from_environment().hashes / hashlib.sha256(bytes(folder.resolve())).hexdigest()
     old: dict[str, str] = {}
     with suppress(FileNotFoundError, ValueError):

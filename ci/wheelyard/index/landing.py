@@ -34,7 +34,7 @@ class Offer:
     torch: str | None
     torch_is_on_pypi: bool
     files: tuple[tuple[Record, tuple[str, ...]], ...]
-    """Each with the Pythons that it serves."""
+    """Each file comes with the Pythons that it serves."""
 
     def pip(self, index: str) -> str:
         # No other index has this label, so the pin holds against a newer release on PyPI.
@@ -67,7 +67,7 @@ class Offer:
 
 
 def offers(records: Iterable[Record], tables: Compatibility) -> list[Offer]:
-    """The newest release of each project, for each target and torch."""
+    """Returns the newest release of each project, for each target and torch."""
     found = []
     for target, listed in channels(records).items():
         if not _SAFE.fullmatch(target):

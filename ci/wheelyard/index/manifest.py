@@ -1,4 +1,4 @@
-"""The list of an index's files. Users keep it, so every later release must read it."""
+"""Stores the list of an index's files. Users keep it, so every later release must read it."""
 
 import functools
 import re
@@ -23,23 +23,23 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     project: str
     url: str
-    """Absolute, or relative to the index's root."""
+    """This is absolute, or relative to the index's root."""
     targets: tuple[str, ...]
     """A file with none is on no page, and is listed so that it can be pruned."""
     version: str | None = None
     sha256: str | None = None
     size: int | None = None
     torch: str | None = None
-    """The conditions that it sets on torch; empty for any torch, None for none."""
+    """These are its conditions on torch. They are empty for any torch, None for none."""
     torch_minor: str | None = None
-    """The one that its label names."""
+    """Its label names this version of torch."""
     requires_python: str | None = None
     metadata_sha256: str | None = None
-    """Set once `<url>.metadata` is known to be served."""
+    """This is set once `<url>.metadata` is known to be served."""
     yanked: str | None = None
     gpus: tuple[str, ...] = ()
     checks: str | None = None
-    """Set only by the release or nightly that published the file."""
+    """Only the release or nightly that published the file sets this."""
 
     @property
     def release(self) -> Version | None:
@@ -94,7 +94,7 @@ def _checked(record: Record) -> Record:
 
 
 def encode_manifest(records: Iterable[Record]) -> bytes:
-    """One line for each file, for readable diffs."""
+    """Writes one line for each file, for readable diffs."""
     ordered = sorted(records, key=lambda record: (record.project, record.name))
     lines = b",\n".join(map(msgspec.json.encode, ordered))
     return b'{"format": %d, "files": [\n%s\n]}\n' % (_FORMAT, lines)

@@ -1,4 +1,4 @@
-"""The simple index: a channel for each target, and one within it for each torch."""
+"""Renders the simple index, with a channel for each target and one within it for each torch."""
 
 import re
 from collections import defaultdict
@@ -22,7 +22,7 @@ def is_relative(url: str) -> bool:
 
 
 def channels(records: Iterable[Record]) -> dict[str, list[Record]]:
-    """By folder. Installers take the highest label that they see, whatever the hardware."""
+    """Groups files by folder, since installers take the highest label whatever the hardware."""
     by_target: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         for target in record.targets:
@@ -55,7 +55,7 @@ def keeping_channels(old: list[Record], new: list[Record]) -> list[Record]:
 
 
 def channel_pages(records: Iterable[Record]) -> Iterator[tuple[str, str]]:
-    """Paths and their text. A page comes before the one that links to it."""
+    """Yields paths and their text. A page comes before the one that links to it."""
     for channel, listed in channels(records).items():
         projects: dict[str, list[Record]] = defaultdict(list)
         for record in sorted(listed, key=lambda record: (record.project, record.name)):

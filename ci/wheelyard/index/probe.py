@@ -21,7 +21,7 @@ _PATIENCE = 15
 class Probe:
     root: Path
     unreachable: str | None = None
-    """Why the host gives no answer. An index may be made before its server runs, or offline."""
+    """This says why the host gives no answer. An index may be made before its server runs."""
 
     def require(self, url: str, size: int) -> None:
         if path := self._local(url):

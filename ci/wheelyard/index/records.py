@@ -1,4 +1,4 @@
-"""From a wheel to its line in the index."""
+"""Makes a wheel's record for the index from its audit."""
 
 import hashlib
 from collections.abc import Sequence

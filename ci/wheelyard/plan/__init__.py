@@ -1,1 +1,1 @@
-"""Settings, compatibility tables and cells, as plain values."""
+"""Turns settings and compatibility tables into cells, which are plain values."""

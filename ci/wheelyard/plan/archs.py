@@ -1,4 +1,4 @@
-"""GPU architectures: how people spell them, and which code runs on which GPU."""
+"""Parses GPU architectures as people spell them, and says which code runs on which GPU."""
 
 import re
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ class CudaArch:
     major: int
     minor: int
     suffix: str = ""
-    """`a`: this GPU only. `f`: this GPU and later ones of its family."""
+    """`a` means this GPU only, and `f` means this GPU and later ones of its family."""
     with_ptx: bool = False
 
     @classmethod
@@ -42,7 +42,7 @@ class CudaArch:
 
     @property
     def sm(self) -> str:
-        """As nvcc spells it: `90a`."""
+        """This is how nvcc spells it, such as `90a`."""
         return f"{self.major}{self.minor}{self.suffix}"
 
     @property
@@ -58,7 +58,7 @@ class CudaArch:
         return CudaArch(self.major, self.minor, self.suffix)
 
     def covers(self, wanted: "GpuArch") -> bool:
-        """Whether machine code for this architecture runs on the GPUs that `wanted` names."""
+        """Says whether machine code for this architecture runs on the GPUs of `wanted`."""
         if not isinstance(wanted, CudaArch) or self.major != wanted.major:
             return False
         if self.suffix == "a" or (wanted.major, wanted.minor) in _JETSON:
@@ -66,7 +66,7 @@ class CudaArch:
         return self.minor <= wanted.minor
 
     def ptx_covers(self, wanted: "GpuArch") -> bool:
-        """Whether the driver can compile PTX of this architecture for those GPUs."""
+        """Says whether the driver can compile PTX of this architecture for those GPUs."""
         if self.suffix:
             return self.covers(wanted)
         return isinstance(wanted, CudaArch) and self <= wanted.gpu
@@ -110,7 +110,7 @@ def parse_arch(text: str) -> GpuArch:
 
 
 def in_order(archs: Iterable[GpuArch]) -> list[GpuArch]:
-    """Oldest first, each once."""
+    """Returns each architecture once, with the oldest first."""
     unique = set(archs)
     hip = [each for each in unique if isinstance(each, HipArch)]
     hip.sort(key=lambda each: (len(each.name), each.name))

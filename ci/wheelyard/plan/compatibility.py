@@ -1,4 +1,4 @@
-"""Questions answered by the compatibility tables."""
+"""Answers questions from the compatibility tables."""
 
 from collections.abc import Iterable
 
@@ -88,13 +88,13 @@ def _torches_for(tables: Compatibility, target: Target) -> list[str]:
 
 
 def default_archs(tables: Compatibility, torch: Torch | None, target: Target) -> list[str]:
-    """The architectures that this build of torch supports."""
+    """Returns the architectures that this build of torch supports."""
     usual = toolkit_row(tables, target).archs
     return torch_row(tables, torch).archs.get(str(target), usual)
 
 
 def driver_for_ptx(tables: Compatibility, ptx: Numbers) -> int | None:
-    """The oldest listed driver that can compile this version of PTX."""
+    """Returns the oldest listed driver that can compile this version of PTX."""
     rows = tables.cuda.values()
     return min(
         (row.driver for row in rows if row.driver and row.ptx and Version(row.ptx).release >= ptx),

@@ -1,4 +1,4 @@
-"""CPU levels. The compiler's flags, the loader's conditions and the audit all come from here."""
+"""Defines the CPU levels for the compiler's flags, the loader's conditions and the audit."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,9 +14,9 @@ _HWCAP = -1
 
 class Feature(NamedTuple):
     name: str
-    """As gcc spells it."""
+    """This is how gcc spells it."""
     leaf: int
-    """Of CPUID; on Arm the bit is one of AT_HWCAP."""
+    """This is the leaf of CPUID. On Arm, the bit is one of AT_HWCAP."""
     subleaf: int
     register: int
     bit: int
@@ -72,7 +72,7 @@ class CpuLevel:
     name: str
     machine: str
     features: tuple[Feature, ...]
-    """Its own, and those of every level below it."""
+    """These are its own features, and those of every level below it."""
 
     @property
     def flags(self) -> list[str]:
@@ -83,7 +83,7 @@ class CpuLevel:
 
 
 def cpu_levels(machine: str) -> dict[str, CpuLevel]:
-    """Lowest first."""
+    """Returns the machine's levels, with the lowest first."""
     levels = {}
     features: tuple[Feature, ...] = ()
     for rank, (name, added) in enumerate(_LEVELS.get(machine, {BASELINE: ()}).items()):
@@ -97,7 +97,7 @@ def level_rank(name: str) -> int:
 
 
 def chosen_levels(names: list[str], machine: str) -> tuple[CpuLevel, ...]:
-    """Those that this kind of machine has, or else its baseline."""
+    """Returns the named levels that this kind of machine has, or else its baseline."""
     known = {name for table in _LEVELS.values() for name in table}
     spelled = {name.lower().replace("-", "").replace("_", "") for name in names}
     for unknown in sorted(spelled - known):

@@ -1,4 +1,4 @@
-"""The settings `env` and `pass-env`: reserved names and placeholders."""
+"""Checks the settings `env` and `pass-env` for reserved names, and fills in placeholders."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -61,7 +61,7 @@ def check_env(env: Mapping[str, str]) -> None:
 
 
 def expand_env(env: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
-    """Fill in placeholders. A variable that needs a value not known yet is left out."""
+    """Fills in placeholders. A variable that needs a value not known yet is left out."""
     return {
         name: _PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], value)
         for name, value in env.items()

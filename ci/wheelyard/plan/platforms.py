@@ -1,4 +1,4 @@
-"""The systems that wheels are for, and what the machine at hand can do."""
+"""Describes the systems that wheels are for, and what the machine at hand can do."""
 
 import platform
 import shutil
@@ -50,7 +50,7 @@ class Platform:
 
     @property
     def accepted_tags(self) -> list[str]:
-        """Its own, and those that promise more."""
+        """These are its own tag, and the tags that promise more."""
         if self.is_windows:
             return [self.tag]
         older = (f"manylinux_2_{minor}" for minor in range(GLIBC[1] + 1))
@@ -69,7 +69,7 @@ WINDOWS = Platform("windows", "x86_64")
 class Host:
     platform: Platform
     programs: frozenset[str] = frozenset()
-    """Those on PATH that some way of building needs."""
+    """These programs are on PATH, and some way of building needs them."""
 
     @classmethod
     def detect(cls) -> Self:

@@ -1,4 +1,4 @@
-"""The settings' reference and JSON Schema, made from their model."""
+"""Makes the settings' reference and JSON Schema from their model."""
 
 import ast
 import inspect
@@ -14,7 +14,7 @@ _GENERATED = re.compile(r"(?s)(<!-- (\w+), from plan/model\.py -->\n).*?(<!-- en
 
 
 def _explanations(table: type) -> dict[str, str]:
-    """Of its own settings, by key. Python itself keeps no docstring of an attribute."""
+    """Reads each setting's docstring from the source, since Python keeps none of an attribute."""
     (definition,) = ast.parse(inspect.getsource(table)).body
     assert isinstance(definition, ast.ClassDef)
     return {
@@ -25,7 +25,7 @@ def _explanations(table: type) -> dict[str, str]:
 
 
 def json_schema() -> str:
-    """For a whole pyproject.toml, of which it describes only `[tool.wheelyard]`."""
+    """Returns a schema for pyproject.toml that describes only `[tool.wheelyard]`."""
     schema = msgspec.json.schema(model.Settings)
     for name, definition in schema["$defs"].items():
         tables = [each for each in getattr(model, name).__mro__ if issubclass(each, model.Table)]

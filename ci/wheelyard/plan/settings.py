@@ -78,7 +78,7 @@ def has_settings(root: Path) -> bool:
 
 
 def stated_name(root: Path) -> str | None:
-    """Normalized. None if only the project's build knows it."""
+    """Returns the project's normalized name, or None if only its build knows it."""
     name = read_toml(root / "pyproject.toml").get("project", {}).get("name")
     return canonicalize_name(str(name)) if name else None
 
@@ -118,7 +118,7 @@ def _overlay(base: Any, changes: Any) -> Any:
 
 
 def _clean(value: Any, kind: inspect.Type, where: str) -> Any:
-    """Bring unambiguous spellings to the declared type, and name the keys that are wrong."""
+    """Brings unambiguous spellings to the declared type, and names the keys that are wrong."""
     match kind, value:
         case inspect.UnionType(types=(required, *_)), _:
             return _clean(value, required, where)
@@ -166,5 +166,5 @@ def _clean_table(table: dict[str, Any], struct: inspect.StructType, where: str) 
 
 
 def words(items: list[str]) -> list[str]:
-    """Split entries such as "8.0;9.0", the form that TORCH_CUDA_ARCH_LIST has taught people."""
+    """Splits entries such as "8.0;9.0", the form that TORCH_CUDA_ARCH_LIST has taught people."""
     return [word for item in items for word in re.findall(r"[^;,\s]+", item)]

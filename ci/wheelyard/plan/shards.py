@@ -1,4 +1,4 @@
-"""The parts that a cell's tests are split into."""
+"""Splits a cell's tests into parts."""
 
 import re
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Shard:
 
     @property
     def suffix(self) -> str:
-        """For the names of files."""
+        """This tells the files of one shard from those of the others."""
         return "" if self.count == 1 else f".{self.number}of{self.count}"
 
 

@@ -1,4 +1,4 @@
-"""The tags of releases and nightlies, and a nightly's version."""
+"""Names the git tags of releases and nightlies, and gives a nightly its version."""
 
 import re
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ def tag_of(version: Version) -> str:
 
 
 def parse_date(text: str | None) -> date:
-    """Today in UTC, unless one is given."""
+    """Returns the given date, or else today's in UTC."""
     if not (text := (text or "").strip()):
         return datetime.now(UTC).date()
     if re.fullmatch(r"2\d{3}(-?)\d\d\1\d\d", text):
@@ -28,7 +28,7 @@ def parse_date(text: str | None) -> date:
 
 
 def nightly_version(written: Version | None, released: Iterable[Version], day: date) -> Version:
-    """Above the version in the files too, which may be released although no tag here says so."""
+    """Returns a version above the written one too, which may be released without a tag here."""
     ahead = [_following(each) for each in released]
     if written:
         is_unreleased = written.is_devrelease and not written.pre and written.post is None
@@ -46,7 +46,7 @@ def nightly_tag(version: Version) -> str:
 
 
 def nightly_of(tag: str) -> Version | None:
-    """None for any other tag."""
+    """Returns the version of a nightly's tag, or None for any other tag."""
     found = _TAG.fullmatch(tag)
     return Version(f"{found[1]}.dev{found[2]}") if found else None
 

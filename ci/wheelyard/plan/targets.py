@@ -1,4 +1,4 @@
-"""Targets, and the version labels made from them."""
+"""Parses targets, and the version labels made from them."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ _LONGEST_LABEL = 140
 
 @dataclass(frozen=True, order=True)
 class Target:
-    """An accelerator and its version, such as `cu121`."""
+    """Names an accelerator and its version, such as `cu121`."""
 
     kind: str
     """This is the prefix of its row in the table of accelerators."""
@@ -84,11 +84,11 @@ class Target:
 
 @dataclass(frozen=True)
 class Label:
-    """The local part of a wheel's version: `cu121`, or `cu121torch2.4`."""
+    """A label is the local part of a wheel's version, such as `cu121` or `cu121torch2.4`."""
 
     target: Target
     torch_minor: Numbers | None = None
-    """Set when the wheel works with that minor version of torch alone."""
+    """This is set when the wheel works with that minor version of torch alone."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -101,7 +101,7 @@ class Label:
 
 
 def merged_label(labels: Iterable[str | None]) -> str | None:
-    """`cu128.cu130`: the labels of a merged wheel's parts, each once."""
+    """Joins the labels of a merged wheel's parts, each once, as in `cu128.cu130`."""
 
     def natural(label: str) -> list[str]:
         return [each.zfill(9) for each in re.findall(r"\d+|\D+", label)]
@@ -110,7 +110,7 @@ def merged_label(labels: Iterable[str | None]) -> str | None:
 
 
 def split_label(label: str) -> list[str]:
-    """The reverse of `merged_label`."""
+    """Returns the labels that `merged_label` joined."""
     return _BEFORE_A_TARGET.split(label)
 
 

@@ -1,4 +1,4 @@
-"""Python and torch versions, parsed once so that nothing compares them as text."""
+"""Parses versions of Python and torch once, so that nothing compares them as text."""
 
 import functools
 import re
@@ -48,7 +48,7 @@ class Python:
         return dotted(self.version) + "t" * self.free_threaded
 
     def is_within(self, conditions: str) -> bool:
-        """Whether some patch release is. Conditions that are not valid are left to the audit."""
+        """Says whether some patch release is allowed. Invalid conditions are left to the audit."""
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
         try:

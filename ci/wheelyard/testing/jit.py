@@ -18,7 +18,7 @@ from wheelyard.files import write_script
 
 STEP = "WHEELYARD_STEP"
 RUN_FOLDER = "run"
-"""Where the tests lie, which pytest may put before their names."""
+"""The tests lie in this folder, whose name pytest may put before their names."""
 _COMPILERS = ("c++", "g++", "clang++", "cc", "gcc", "clang")
 _NINJA = '#!/bin/sh\nWHEELYARD_UNDER_NINJA=1 exec {real} "$@"\n'
 _COMPILER = """\
@@ -34,7 +34,7 @@ class Watch:
     folder: Path
 
     def around(self, env: Mapping[str, str]) -> dict[str, str]:
-        """With its compilers watched. nvcc is seen through the host compiler that it calls."""
+        """Returns `env` with its compilers watched. nvcc is seen through its host compiler."""
         for name in ("bin", "calls", "modules"):
             (self.folder / name).mkdir(parents=True)
         # Modules that an earlier run compiled would hide the misses.
@@ -59,7 +59,7 @@ class Watch:
         return path
 
     def misses(self, *earlier: "Watch") -> dict[str, list[str]]:
-        """Each module, with the tests during which it was compiled."""
+        """Returns each module, with the tests during which it was compiled."""
         found = defaultdict(set)
         for call in (each for watch in (self, *earlier) for each in watch.folder.glob("calls/*")):
             test, *arguments = call.read_bytes().decode(errors="replace").split("\0")[:-1]

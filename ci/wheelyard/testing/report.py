@@ -1,4 +1,4 @@
-"""What a test session leaves behind, and a release requires."""
+"""Stores and judges the reports that a test session leaves behind and a release requires."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -23,24 +23,24 @@ _TOO_MANY_SHARDS = 1000
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     cell: str
     wheels: dict[str, str]
-    """Their hashes by name."""
+    """This has the hash of each wheel, by its name."""
     source: str | None
-    """The git tree that the tests came from."""
+    """The tests came from this git tree."""
     command: str | None
     shard: Shard = Shard(1, 1)
     failure: str | None = None
     gpu: str | None = None
     packages: list[str] = []
     needs_driver: list[str] = []
-    """Packages that could not be imported without one."""
+    """These packages could not be imported without a GPU driver."""
     passed: int | None = None
-    """None if the command does not run pytest."""
+    """This is None if the command does not run pytest."""
     skipped: int = 0
     skipped_for_gpu: int = 0
     collected: list[str] = []
-    """Digests of the tests that were shared out, on which all shards must agree."""
+    """All shards must agree on these digests of the tests that were shared out."""
     jit_misses: dict[str, list[str]] = {}
-    """The modules that were compiled, each with the tests that needed it."""
+    """These modules were compiled, and each comes with the tests that needed it."""
 
     def __str__(self) -> str:
         if self.failure:
@@ -66,7 +66,7 @@ def report_files(folder: Path) -> list[Path]:
 
 
 def read_reports(folders: Iterable[Path]) -> list[Report]:
-    """One that cannot be read is as good as missing. The newest comes last."""
+    """Returns the reports that can be read, with the newest last."""
     found = []
     for path in sorted(path for folder in folders for path in report_files(folder)):
         with suppress(FileNotFoundError, ValueError):
@@ -78,7 +78,7 @@ def read_reports(folders: Iterable[Path]) -> list[Report]:
 
 @dataclass(frozen=True)
 class Results:
-    """The reports of one cell's shards, for one set of wheels and one commit's tests."""
+    """Holds the reports of one cell's shards, for one set of wheels and one commit's tests."""
 
     cell: Cell
     count: int
@@ -86,10 +86,10 @@ class Results:
 
     @classmethod
     def among(
-        cls, reports: Iterable[Report], cell: Cell, wheels: Mapping[str, str], source: str | None
+        cls, reports: Iterable[Report], cell: Cell, wheels: Mapping[str, str], tree: str | None
     ) -> Self:
-        """Of the planned shards, unless the tests were split otherwise, and all parts passed."""
-        wanted = (str(cell), source, wheels)
+        """Picks the planned shards, unless the tests were split otherwise and all parts passed."""
+        wanted = (str(cell), tree, wheels)
         own = {
             each.shard: each for each in reports if (each.cell, each.source, each.wheels) == wanted
         }
@@ -104,7 +104,7 @@ class Results:
 
     @property
     def remaining(self) -> list[Shard]:
-        """Those without a report, or with a failure. All, if they did not split the same tests."""
+        """These shards have not passed. If they did not split the same tests, all remain."""
         if self.disagree:
             return all_shards(self.count)
         passed = {shard for shard, each in self.reports.items() if not each.failure}
@@ -139,7 +139,7 @@ class Results:
 
     @property
     def passing(self) -> Report | None:
-        """All shards as one. It names a GPU only if each of them had one."""
+        """Joins all shards into one report. It names a GPU only if each of them had one."""
         if self.remaining:
             return None
         parts = list(self.reports.values())

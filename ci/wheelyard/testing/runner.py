@@ -50,10 +50,10 @@ def run_tests(
     cell: Cell,
     wheels: Sequence[Distribution],
     project: Path,
-    source: str | None,
+    tree: str | None,
     shards: Sequence[Shard] = (),
 ) -> list[Report]:
-    """The tests come from `project`, a copy of the tree `source`. A failure is in the reports."""
+    """The tests come from `project`, a copy of the git `tree`. A failure is in the reports."""
     shards, reports = shards or planned_shards(cell), []
     for shard in shards:
         report_path(plan.dist, cell, shard).unlink(missing_ok=True)
@@ -67,7 +67,7 @@ def run_tests(
         for shard, facts in trial.run(cache, plan, wheels, shards):
             command = cell.options.test_command or None
             report = Report(
-                cell=str(cell), wheels=hashes, source=source, command=command, shard=shard, **facts
+                cell=str(cell), wheels=hashes, source=tree, command=command, shard=shard, **facts
             )
             write_whole(
                 report_path(plan.dist, cell, shard),
@@ -102,7 +102,7 @@ class _Trial:
         return credentials.named(self.cell.options.pass_env)
 
     def copy_tests(self, project: Path) -> None:
-        """Not the whole source, whose packages would hide the installed ones."""
+        """Copies only the tests, since the source's packages would hide the installed ones."""
         self._cwd.mkdir()
         named = self.cell.options.test_sources
         for name in named or filter(lambda each: (project / each).exists(), ("tests", "test")):
@@ -249,7 +249,7 @@ class _Trial:
 
 
 def _top_level(wheel: Distribution) -> Iterator[str]:
-    """Packages and modules; within a namespace package, the outermost that are not one."""
+    """Yields the outermost packages and modules that are not namespace packages."""
     with open_archive(wheel.path) as archive:
         paths = [installed_path(member.name) or "" for member in archive.members]
     packages = tuple(
@@ -278,7 +278,7 @@ def _counts(outcomes: Path, *, has_gpu: bool) -> dict[str, Any]:
 def with_compilers(
     env: Mapping[str, str], cell: Cell, compilers: Compilers, folder: Path, venv: Path
 ) -> dict[str, str]:
-    """What they link runs on manylinux's C++ runtime, so on any machine that the wheels do."""
+    """Returns `env` with the cell's compilers, whose output runs wherever the wheels do."""
     assert compilers.old_runtime
     env = {name: value for name, value in env.items() if name not in ("CC", "CXX")}
     for name, tool in (("cc", "gcc"), ("gcc", "gcc"), ("c++", "g++"), ("g++", "g++")):

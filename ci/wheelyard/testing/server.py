@@ -1,4 +1,4 @@
-"""An index of a few wheels, on loopback."""
+"""Serves an index of a few wheels on loopback."""
 
 import functools
 import threading

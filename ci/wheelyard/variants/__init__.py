@@ -1,1 +1,1 @@
-"""Several builds of a module in one wheel, and the loader that picks among them."""
+"""Puts several builds of a module in one wheel, with a loader that picks among them."""

@@ -44,17 +44,17 @@ _ANY_LIBRARY = r"""([*}][\w.-]*|["'])\.(so|pyd)["']|EXTENSION_SUFFIXES|EXT_SUFFI
 
 @dataclass(frozen=True)
 class Build:
-    """One build of a module."""
+    """Describes one build of a module."""
 
     path: str
-    """In the wheel that it comes from."""
+    """This is its path in the wheel that it comes from."""
     content: Packed
     binary: Binary
     cpu: str | None = None
     part: Part | None = None
     part_number: int | None = None
     helpers: Sequence[Binary] = ()
-    """The wheel's own libraries that it loads."""
+    """It loads these libraries of its own wheel."""
 
     @property
     def words(self) -> dict[str, str]:
@@ -70,14 +70,14 @@ class Build:
 
 
 def module_of(path: str, binary: Binary) -> str | None:
-    """The path without a suffix, if Python imports the file."""
+    """Returns the path without a suffix, if Python imports the file."""
     folder, slash, name = path.rpartition("/")
     stem = name.partition(".")[0]
     return folder + slash + stem if stem in binary.python_modules and _SUFFIX.search(name) else None
 
 
 def helpers_of(path: str, wheel: Wheel) -> list[str]:
-    """The paths of the wheel's own libraries that loading this one brings in."""
+    """Returns the paths of the wheel's own libraries that loading this one brings in."""
     found = [path]
     for each in found:
         needed = (wheel.library_paths.get(name, ()) for name in wheel.binaries[each].libraries)
@@ -86,7 +86,7 @@ def helpers_of(path: str, wheel: Wheel) -> list[str]:
 
 
 def distinguishing(builds: Sequence[Build]) -> list[dict[str, str]]:
-    """For each build, the words that tell it from the others."""
+    """Returns for each build the words that tell it from the others."""
     every = [each.words for each in builds]
     kinds = [kind for kind in _KINDS if len({words[kind] for words in every}) > 1]
     # The ABI follows from the version of torch, except where one version has both.
@@ -98,7 +98,7 @@ def distinguishing(builds: Sequence[Build]) -> list[dict[str, str]]:
 def assemble(
     project: str, modules: Mapping[str, Sequence[Build]]
 ) -> tuple[dict[str, Content], dict[str, tuple[Variant, ...]]]:
-    """The variants' files and loaders, and their list for the wheel's metadata."""
+    """Returns the variants' files and loaders, and their list for the wheel's metadata."""
     words = {module: distinguishing(builds) for module, builds in modules.items()}
     every_word = sorted({word for each in words.values() for own in each for word in own.values()})
     files: dict[str, Content] = {}
@@ -153,7 +153,7 @@ def _conditions(build: Build) -> dict[str, Any]:
 
 
 def _loader(table: dict[str, Any]) -> bytes:
-    """Within a function, so that none of its names can hide or replace one of the module's."""
+    """Wraps the loader in a function, so that its names cannot hide one of the module's."""
     source = resources.files(__package__).joinpath("loader.py").read_text("utf-8")
     docstring, future, body = source.partition("from __future__ import annotations\n")
     text = pprint.pformat(table, width=96, sort_dicts=False, compact=True)
@@ -200,6 +200,6 @@ def refuse_loading_by_path(
 
 
 def _code(source: Packed) -> str:
-    """Without comments, docstrings and imports by name, but with its lines in place."""
+    """Blanks out comments, docstrings and imports by name, and leaves each line in its place."""
     text = source.read().decode(errors="replace")
     return _NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)

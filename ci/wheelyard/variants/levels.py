@@ -65,7 +65,7 @@ def combine_levels(
 
 
 def _modules(wheel: Wheel) -> dict[str, tuple[str, str]]:
-    """By the name that imports each: its path without a suffix, and with it."""
+    """Maps the name that imports each module to its path without a suffix, and with it."""
     return {
         (installed_path(module) or module).replace("/", "."): (module, path)
         for path, binary in wheel.binaries.items()

@@ -55,7 +55,7 @@ class Machine:
         }
 
     def driver(self) -> tuple[int, int] | None:
-        """The newest CUDA that it supports."""
+        """Returns the newest CUDA that the driver supports."""
         import ctypes
 
         version = ctypes.c_int()
@@ -89,7 +89,7 @@ class Machine:
         return self._run(_XGETBV) if self.ask("cpuid", 1, 0)[2] & _OS_SAVES_REGISTERS else 0
 
     def may_use_tiles(self) -> bool:
-        """Linux gives them only to a process that asks."""
+        """Linux gives AMX tiles only to a process that asks."""
         import ctypes
 
         arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))

@@ -55,10 +55,10 @@ _PATCHES = range(4)
 class _Input:
     wheel: Wheel
     files: dict[str, Packed]
-    """Without the loaders of an earlier merge."""
+    """The loaders of an earlier merge are left out."""
     parts: list[Part]
     builds: list[tuple[str, Build]]
-    """Of every module."""
+    """This has every build of every module."""
 
 
 def merge_wheels(paths: Sequence[Path], folder: Path) -> Path:
@@ -106,7 +106,7 @@ def _read(stack: ExitStack, path: Path, first_part: int) -> _Input:
 
 
 def _builds(wheel: Wheel, name: str, content: Packed, part: int) -> list[Build]:
-    """Several, if this file already serves several CPU levels."""
+    """Returns several builds if this file already serves several CPU levels."""
     listed_as = [each for variants in wheel.variants.modules.values() for each in variants]
     levels = [each.cpu for each in listed_as if each.file == name and each.part in (None, part)]
     helpers = [wheel.binaries[each] for each in helpers_of(name, wheel)]
@@ -288,7 +288,7 @@ def require_alike(wheels: Sequence[Wheel]) -> None:
 
 
 def narrowest(wheels: Sequence[Wheel]) -> Wheel:
-    """The one whose platform tag promises least, which is then true of them all."""
+    """Returns the wheel whose platform tag promises least, which is then true of them all."""
     return max(wheels, key=lambda wheel: strictest_policy(wheel).glibc or (99,))
 
 
@@ -333,7 +333,7 @@ def merged_metadata(wheels: Sequence[Wheel], torch: str | None) -> bytes:
 
 
 def _requirements(wheels: Sequence[Wheel], torch: str | None) -> list[str]:
-    """One that only some of the wheels have is kept."""
+    """Keeps a requirement even if only some of the wheels have it."""
     merged: dict[tuple[str, str], list[Requirement]] = {}
     extras: set[str] = set()
     for wheel in wheels:

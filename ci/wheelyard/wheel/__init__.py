@@ -1,1 +1,1 @@
-"""Wheel archives and their metadata."""
+"""Reads and writes wheels, sdists and their metadata."""

@@ -48,7 +48,7 @@ _MAX_TEXT = 128 * 2**20
 class Member:
     name: str
     offset: int
-    """Of its data."""
+    """The member's data starts here."""
     stored_size: int
     size: int
     crc: int
@@ -202,7 +202,7 @@ def _member(file: IO[bytes], entry: _Central, end: int) -> Member:
 
 
 def record_hash(algorithm: str, digest: bytes) -> str:
-    """As RECORD spells it."""
+    """Returns the hash as RECORD spells it."""
     return f"{algorithm}={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"
 
 
@@ -214,7 +214,7 @@ class Archive:
         self._file, self._lock = file, threading.Lock()
 
     def stored(self, member: Member) -> Iterator[bytes]:
-        """The member's data as it lies in the archive."""
+        """Yields the member's data as it lies in the archive."""
         for done in range(0, member.stored_size, _BLOCK):
             with self._lock:
                 self._file.seek(member.offset + done)
@@ -222,7 +222,7 @@ class Archive:
             yield data
 
     def blocks(self, member: Member) -> Iterator[bytes]:
-        """Its content, in blocks of one size."""
+        """Yields the member's content, in blocks of one size."""
         stored = self.stored(member)
         return stored if member.method == STORED else _inflated(member.name, stored)
 
@@ -259,7 +259,7 @@ def _inflated(name: str, stored: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class MemberReader(io.RawIOBase):
-    """A seekable file. Going back further than its last few blocks means inflating anew."""
+    """Reads a member as a file. Seeking back past its last few blocks inflates it anew."""
 
     def __init__(self, archive: Archive, member: Member, algorithm: str = "sha256") -> None:
         self._archive, self._member = archive, member
@@ -289,7 +289,7 @@ class MemberReader(io.RawIOBase):
         return b"".join(parts)
 
     def finish(self) -> str:
-        """Check all of the member against its headers, and return its hash."""
+        """Checks all of the member against its headers, and returns its hash."""
         if self._checked < self._member.size:
             self._block((self._member.size - 1) // _BLOCK)
         elif not self._member.size and any(self._source):

@@ -1,4 +1,4 @@
-"""A finished wheel or sdist on disk, and the tree that it says it was built from."""
+"""Reads a finished wheel or sdist, and stamps it with the git tree that it was built from."""
 
 import gzip
 import json
@@ -131,7 +131,7 @@ def _of_sdist(path: Path) -> tuple[bytes, str]:
 
 
 def copy_stamped(built: Path, folder: Path, tree: str | None) -> Distribution:
-    """Also drops times and owners, so that building it again gives the same bytes."""
+    """Stamps a copy, without times and owners, so that building it again gives the same bytes."""
     with replacing(folder / built.name) as draft:
         (_stamp_wheel if built.suffix == ".whl" else _stamp_sdist)(built, draft, stamp(tree))
     return Distribution.read(folder / built.name)

@@ -30,7 +30,7 @@ _REQUIRES = "Requires-Dist:"
 class WheelName:
     text: str
     project: str
-    """Normalized."""
+    """This name is normalized."""
     version: Version
     build: str
     tags: frozenset[Tag]
@@ -47,7 +47,7 @@ class WheelName:
 
     @property
     def label(self) -> Label | None:
-        """None without a local version, or with one that names no target."""
+        """This is None without a local version, or with one that names no target."""
         with suppress(SettingsError):
             return Label.parse(self.version.local or "")
         return None
@@ -128,14 +128,14 @@ def torch_range(requirements: Iterable[Requirement]) -> SpecifierSet | None:
 
 
 def without_labels(specifiers: Iterable[SpecifierSet]) -> SpecifierSet:
-    """All at once. PyPI's torch has no label, though it is the build that `+cu128` names."""
+    """Joins conditions and drops labels, since PyPI's torch has none, whatever its target."""
     return SpecifierSet(
         ",".join(re.sub(r"(?<=\w)\+.*", "", str(one)) for each in specifiers for one in each)
     )
 
 
 def read_record(content: bytes) -> list[list[str]]:
-    """Rows of path, hash and size."""
+    """Returns rows of path, hash and size."""
     try:
         rows = [row for row in csv.reader(io.StringIO(content.decode(), newline="")) if row]
     except (UnicodeDecodeError, csv.Error) as error:
@@ -146,7 +146,7 @@ def read_record(content: bytes) -> list[list[str]]:
 
 
 def installed_path(member: str) -> str | None:
-    """Relative to site-packages; None for scripts and data, which go elsewhere."""
+    """Returns the path in site-packages, or None for scripts and data, which go elsewhere."""
     top, slash, rest = member.partition("/")
     if not slash or not top.endswith(".data"):
         return member
@@ -162,7 +162,7 @@ def with_stem(path: str, stem: str) -> str:
 def relabelled(
     filename: str, files: Mapping[str, T], metadata: bytes, label: Label | str | None
 ) -> tuple[str, dict[str, T | bytes]]:
-    """The wheel's name and files with this label everywhere, and `metadata` as its METADATA."""
+    """Returns the wheel's name and files with this label, and with `metadata` as its METADATA."""
     name = WheelName.parse(filename)
     version = name.version.public + (f"+{label}" if label else "")
     stem = f"{name.project.replace('-', '_')}-{version}"
@@ -178,7 +178,7 @@ def torch_requirements(metadata: bytes) -> list[Requirement]:
 
 
 def requiring_torch(metadata: bytes, pin: SpecifierSet) -> bytes:
-    """With `pin` added to the project's own conditions on torch."""
+    """Returns the metadata with `pin` added to the project's own conditions on torch."""
     headers, body = split_metadata(metadata)
     merged = Requirement(f"torch{pin}")
     kept = []
@@ -194,7 +194,7 @@ def requiring_torch(metadata: bytes, pin: SpecifierSet) -> bytes:
 
 
 def _not_implied(own: SpecifierSet, pin: SpecifierSet) -> list[str]:
-    """Without lower bounds that the pin already meets."""
+    """Leaves out the lower bounds that the pin already meets."""
     floors = [each.version.removesuffix(".*") for each in pin]
     return [
         str(each) for each in own if each.operator != ">=" or not any(map(each.contains, floors))

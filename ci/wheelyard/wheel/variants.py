@@ -1,4 +1,4 @@
-"""What a wheel with variants says of them, for the audit and for further merges."""
+"""Describes the variants within a wheel, for the audit and for further merges."""
 
 import msgspec
 from msgspec.structs import replace
@@ -11,15 +11,15 @@ VARIANTS = "wheelyard-variants.json"
 
 
 class Part(msgspec.Struct, frozen=True, kw_only=True):
-    """One of the builds that a wheel was merged from."""
+    """Describes one of the builds that a wheel was merged from."""
 
     label: str | None
     target: str | None
-    """As the label or the binaries give it; `cu12` if only CUDA's major version is known."""
+    """The label or the binaries give this. It is like `cu12` if only a major version is known."""
     torch: str | None
-    """Its conditions on torch; empty for any torch, None for none."""
+    """These are its conditions on torch. They are empty for any torch, None for none."""
     files: tuple[str, ...] = ()
-    """Its binaries, by their names in the merged wheel."""
+    """These are its binaries, by their names in the merged wheel."""
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,11 +31,11 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
 class Variants(msgspec.Struct, frozen=True, kw_only=True):
     parts: tuple[Part, ...] = ()
     modules: dict[str, tuple[Variant, ...]] = {}
-    """By the module's path without a suffix. Its loader is that path with `.py`."""
+    """The key is the module's path without a suffix. Its loader is that path with `.py`."""
 
     @property
     def cpu_levels(self) -> dict[str, str]:
-        """For each file. Builds with equal bytes share one, which must then suit the lowest."""
+        """Maps files to levels. A file that several builds share must suit the lowest of them."""
         listed = [each for variants in self.modules.values() for each in variants]
         listed.sort(key=lambda each: -level_rank(each.cpu or ""))
         return {each.file: each.cpu for each in listed if each.cpu}

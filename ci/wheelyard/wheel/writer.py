@@ -25,12 +25,12 @@ _MAX_THREADS = 32
 
 @dataclass(frozen=True)
 class Packed:
-    """A member of an open wheel."""
+    """Refers to a member of an open wheel."""
 
     archive: Archive
     member: Member
     hash: str
-    """As that wheel's RECORD states it, so a wrong one stays wrong for the audit to find."""
+    """This comes from that wheel's RECORD, so a wrong one stays wrong for the audit to find."""
 
     def read(self) -> bytes:
         return self.archive.read(self.member)
@@ -40,7 +40,7 @@ Content = Packed | Path | bytes
 
 
 def contents(archive: Archive) -> dict[str, Packed]:
-    """All files but RECORD and its signatures."""
+    """Returns all files but RECORD and its signatures."""
     files = {each.name: each for each in archive.members if not each.is_folder}
     records = [name for name in files if is_info(name) and name.split("/")[1].startswith("RECORD")]
     rows = (read_record(archive.read(files[name])) for name in records if name.endswith("/RECORD"))
@@ -58,7 +58,7 @@ def is_info(name: str) -> bool:
 
 
 def write_wheel(path: Path, files: Mapping[str, Content]) -> None:
-    """With a new RECORD. Equal files give equal bytes."""
+    """Writes the files with a new RECORD. Equal files give equal bytes."""
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")
     # The metadata goes last, where installers that fetch ranges look for it.

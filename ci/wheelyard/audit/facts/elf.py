@@ -1,4 +1,4 @@
-"""Facts about one ELF library or program."""
+"""Reads the facts of one ELF library or program."""
 
 import hashlib
 import struct
@@ -30,7 +30,7 @@ _ISA_NEEDED = struct.pack("<2I", 0xC0008002, 4)
 
 
 def is_host_elf(start: bytes) -> bool:
-    """Whether a file that starts so is one that the dynamic loader loads."""
+    """Says whether a file that starts so is one that the dynamic loader loads."""
     if not start.startswith(MAGIC):
         return False
     kind, machine = struct.unpack_from(">2H" if start[5:6] == b"\2" else "<2H", start.ljust(20), 16)
@@ -39,7 +39,7 @@ def is_host_elf(start: bytes) -> bool:
 
 @dataclass
 class _Ahead:
-    """What lies deep in a large file, read on the way to its section table."""
+    """Reads what lies deep in a large file, on the way to its section table."""
 
     file: IO[bytes]
     gpu: bool
@@ -134,7 +134,7 @@ def _dynamic_tags(elf: Elf, table: bytes, names: Strings) -> dict[int, list[str]
 
 
 def _versions(elf: Elf, table: bytes, names: Strings) -> Iterator[tuple[int, Need]]:
-    """A chain of libraries, each with a chain of versions. Every link is 16 bytes."""
+    """Follows a chain of libraries, each with a chain of versions. Every link is 16 bytes."""
     position, links = 0, iter(range(len(table) // 16))
     for _ in links:
         count, library, first, step = struct.unpack_from(f"{elf.order}2xH3I", table, position)

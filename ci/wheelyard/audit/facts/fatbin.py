@@ -68,12 +68,12 @@ class Entry:
 
 
 class Container(NamedTuple):
-    """The GPU code of one source file."""
+    """Holds the GPU code of one source file."""
 
     unit: Unit
     end: int
     following: int
-    """After any padding."""
+    """The next container starts here, after any padding."""
 
 
 Seen = dict[int, Container]
@@ -95,7 +95,7 @@ def read_units(file: IO[bytes], start: int, size: int, seen: Seen | None = None)
 
 
 def read_ahead(file: IO[bytes], end: int) -> Seen:
-    """The containers before `end`, found by their looks.
+    """Returns the containers before `end`, which it finds by their signature.
 
     The section table is at the end of a file. Going back from there would inflate it all again.
     """
@@ -138,7 +138,7 @@ def _body(file: IO[bytes], start: int, end: int) -> tuple[int, int]:
 
 
 def read_entries(file: IO[bytes], start: int, size: int) -> Iterator[Entry]:
-    """From the headers alone."""
+    """Yields the entries of a section, of which it reads only the headers."""
     position, end = start, start + size
     while (position := skip_padding(file, position, end)) < end:
         body, position = _body(file, position, end)

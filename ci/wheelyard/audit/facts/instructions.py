@@ -1,4 +1,4 @@
-"""Which extensions of the instruction set a library's code uses."""
+"""Finds the extensions of the instruction set that a library's code uses."""
 
 import functools
 import re
@@ -20,7 +20,7 @@ _ARM_DOT_PRODUCTS = ((0x9FE0FC00, 0x0E809400), (0x9FC0F400, 0x0F80E000))
 
 
 def read_extensions(file: IO[bytes], start: int, size: int, machine: str) -> dict[str, str]:
-    """By gcc's name, each with an instruction that needs it."""
+    """Returns each extension by gcc's name for it, with an instruction that needs it."""
     found: dict[str, str] = {}
     read = {"x86_64": _x86, "aarch64": _arm}.get(machine)
     for feature, example in read(file, start, start + size) if read else ():

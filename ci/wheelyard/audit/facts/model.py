@@ -1,4 +1,4 @@
-"""What is known of a wheel once it has been read."""
+"""Holds what is known of a wheel once it has been read."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -20,22 +20,22 @@ from wheelyard.wheel.variants import Variants
 
 @dataclass(frozen=True, slots=True)
 class GpuCode:
-    """One source file's code for one architecture."""
+    """Describes one source file's code for one architecture."""
 
     arch: GpuArch
     kernels: frozenset[str]
     size: int
-    """As stored in the binary."""
+    """This is the size that it has in the binary."""
     ptx: Numbers | None = None
-    """The version of PTX; None for machine code."""
+    """This is the version of PTX, or None for machine code."""
 
 
 Unit = tuple[GpuCode, ...]
-"""The code of one source file, from which the driver picks one entry."""
+"""A unit is the code of one source file, from which the driver picks one entry."""
 
 
 class Need(NamedTuple):
-    """Where an undefined symbol must come from, as far as the binary says."""
+    """Says where an undefined symbol must come from, as far as the binary says."""
 
     library: str = ""
     version: str = ""
@@ -44,7 +44,7 @@ class Need(NamedTuple):
 @dataclass(frozen=True)
 class Binary:
     system: str
-    """`linux` or `windows`."""
+    """This is `linux` or `windows`."""
     machine: str
     libraries: tuple[str, ...] = ()
     exported: frozenset[str] = frozenset()
@@ -54,16 +54,16 @@ class Binary:
     passes_on_search_path: bool = False
     """An RPATH, unlike a RUNPATH, also serves the libraries that this one needs."""
     weak: frozenset[str] = frozenset()
-    """Exports that are copies of inline functions, and needs that may stay unmet."""
+    """These are exports that are copies of inline functions, and needs that may stay unmet."""
     versions: frozenset[Need] = frozenset()
     isa_level: int = 1
-    """The x86-64 level that the loader is told to insist on."""
+    """The loader is told to insist on this x86-64 level."""
     executable_stack: bool = False
     units: tuple[Unit, ...] = ()
     has_gpu_section: bool = False
     gpu_code_elsewhere: bool = False
     extensions: Mapping[str, str] = field(default_factory=dict)
-    """Of the instruction set, each with an example. Read only where a CPU level is claimed."""
+    """Each instruction set extension has an example. They are read only for a CPU variant."""
 
     @property
     def uses_gpu(self) -> bool:
@@ -80,7 +80,7 @@ class Binary:
 
     @property
     def is_extension(self) -> bool:
-        """Tied to one Python or torch, unlike a third party's library that a project vendors."""
+        """An extension is tied to one Python or torch, unlike a vendored library."""
         return bool(self.python_modules) or self.links_torch
 
     @property
@@ -101,11 +101,11 @@ class Wheel:
     members: list[Member]
     info_folders: list[str]
     texts: Mapping[str, bytes]
-    """METADATA and its neighbours, by their name in the .dist-info folder."""
+    """These are METADATA and its neighbours, by their name in the .dist-info folder."""
     hashes: Mapping[str, str]
     binaries: Mapping[str, Binary]
     damaged: Mapping[str, str]
-    """Binaries that could not be read, and why."""
+    """These binaries could not be read, and each has the reason."""
     variants: Variants
     torch_of_part: SpecifierSet | None = None
     """This is set for one build within a merged wheel, which is narrower than the whole."""
@@ -139,7 +139,7 @@ class Wheel:
 
     @cached_property
     def library_paths(self) -> dict[str, list[str]]:
-        """Where the wheel has a binary of each file name, spelled as other binaries ask for it."""
+        """Maps each file name, spelled as other binaries ask for it, to the wheel's copies."""
         paths: dict[str, list[str]] = {}
         for path, binary in self.binaries.items():
             name = path.rpartition("/")[2]
@@ -148,7 +148,7 @@ class Wheel:
 
     @cached_property
     def extensions(self) -> set[str]:
-        """What Python or torch loads itself, rather than through another of these binaries."""
+        """Python or torch loads these itself, rather than through another of the binaries."""
         needed = {name for binary in self.binaries.values() for name in binary.libraries}
         helpers = {path for name in needed for path in self.library_paths.get(name, ())}
         return {

@@ -1,4 +1,4 @@
-"""Facts about one Windows library."""
+"""Reads the facts of one Windows library."""
 
 import io
 import struct

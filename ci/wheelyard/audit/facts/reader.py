@@ -31,7 +31,7 @@ _MAX_THREADS = 4
 def _facts(
     name: str, file: IO[bytes], start: bytes, *, gpu: bool, instructions: bool = False
 ) -> Binary | None:
-    """None for anything that the dynamic loader does not load."""
+    """Returns None for anything that the dynamic loader does not load."""
     if is_host_elf(start):
         return read_elf(file, gpu=gpu, instructions=instructions)
     if start.startswith(b"MZ") and name.lower().endswith((".pyd", ".dll")):
@@ -42,7 +42,7 @@ def _facts(
 
 
 def read_host_facts(path: Path) -> Binary | None:
-    """Of an ELF or PE file on disk, without its GPU code."""
+    """Reads an ELF or PE file on disk, without its GPU code."""
     with path.open("rb") as file:
         try:
             return _facts(path.name, file, file.read(_START), gpu=False)
@@ -51,7 +51,7 @@ def read_host_facts(path: Path) -> Binary | None:
 
 
 def read_folder(folder: Path) -> dict[str, Binary]:
-    """Host facts, by path within `folder`."""
+    """Returns the host facts of each binary, by its path within `folder`."""
     return {
         path.relative_to(folder).as_posix(): binary
         for path in files_in(folder)

@@ -1,4 +1,4 @@
-"""The tables that host libraries and GPU code objects share, being ELF files all."""
+"""Reads the ELF tables that host libraries and GPU code objects have in common."""
 
 import io
 import struct

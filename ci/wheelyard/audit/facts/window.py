@@ -1,4 +1,4 @@
-"""Bounded reads, shared by the parsers."""
+"""Gives the parsers reads that stay within bounds."""
 
 import io
 import struct
@@ -35,7 +35,7 @@ def skip_padding(file: IO[bytes], position: int, end: int) -> int:
 
 
 class Window(io.RawIOBase):
-    """A part of a file, read from front to back."""
+    """Reads a part of a file from front to back."""
 
     def __init__(self, file: IO[bytes], offset: int, size: int) -> None:
         self._file, self._position, self._end = file, offset, offset + size

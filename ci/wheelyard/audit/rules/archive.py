@@ -1,4 +1,4 @@
-"""The archive's paths and RECORD."""
+"""Checks the archive's paths and RECORD."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What PyPI and GitHub would refuse, although installers take it."""
+"""Finds what PyPI and GitHub would refuse, although installers take it."""
 
 import io
 import re
@@ -29,7 +29,7 @@ def check_destinations(wheel: Wheel, wanted: Expectations) -> Iterator[Finding]:
 
 
 def pypi_refusals(wheel: Wheel) -> Iterator[str]:
-    """Other than size. Each completes "PyPI refuses ..."."""
+    """Yields every reason but size. Each completes "PyPI refuses ..."."""
     name = wheel.name
     if name.version.local:
         yield f"the label +{name.version.local}"

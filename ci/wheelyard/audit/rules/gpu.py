@@ -1,4 +1,4 @@
-"""GPU code against the declared architectures, and GPU libraries against the label."""
+"""Checks GPU code against the declared architectures, and GPU libraries against the label."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Whether the loader will find each library that a binary needs, and only one copy of it."""
+"""Checks that the loader will find each library that a binary needs, and only one copy of it."""
 
 import posixpath
 import re
@@ -106,7 +106,7 @@ def _toolkits_of_torch(wheel: Wheel, wanted: Expectations) -> set[Target]:
 
 
 def _unreachable(wheel: Wheel, extension: str) -> Iterator[tuple[str, str]]:
-    """Follows the loader: the wheel's own libraries that it would not find, and what needs each."""
+    """Yields the wheel's own libraries that the loader would not find, with what needs each."""
     seen: set[str] = set()
     pending: deque[tuple[str, set[str]]] = deque([(extension, set())])
     while pending:

@@ -1,4 +1,4 @@
-"""METADATA, WHEEL and the file name: each valid, and all in agreement."""
+"""Checks that METADATA, WHEEL and the file name are valid, and that they agree."""
 
 import configparser
 import email

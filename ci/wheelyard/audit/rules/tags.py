@@ -25,7 +25,7 @@ _PYTHON_SYMBOL = re.compile(r"_?Py[A-Z_]")
 
 @dataclass(frozen=True)
 class Policy:
-    """auditwheel's, for one tag."""
+    """Holds auditwheel's policy for one tag."""
 
     tag: str
     glibc: Numbers | None
@@ -67,7 +67,7 @@ def strictest_policy(wheel: Wheel) -> Policy:
 
 
 def native_binaries(wheel: Wheel) -> dict[str, Binary]:
-    """Without those for another system, which some packages carry as data."""
+    """Leaves out the binaries for another system, which some packages carry as data."""
     system = _system(wheel.name.platforms[0])
     return {name: each for name, each in wheel.binaries.items() if each.system == system}
 
@@ -81,7 +81,7 @@ def outside_versions(wheel: Wheel, binary: Binary) -> set[Need]:
 
 
 def floors(wheel: Wheel) -> dict[str, Numbers]:
-    """The newest version that any binary needs of GLIBC, GLIBCXX and their kin."""
+    """Returns the newest version that any binary needs of GLIBC, GLIBCXX and their kin."""
     newest: dict[str, Numbers] = {}
     for binary in wheel.binaries.values():
         for need in outside_versions(wheel, binary):

@@ -1,4 +1,4 @@
-"""What the binaries need of torch, against what the wheel requires and what torch has."""
+"""Checks what the binaries need of torch against what the wheel requires and what torch has."""
 
 import enum
 from collections.abc import Collection, Iterator, Mapping
@@ -44,7 +44,7 @@ def torch_abi(binaries: Collection[Binary]) -> TorchAbi:
 
 
 def cxx11_abi(symbols: Collection[str]) -> bool | None:
-    """None unless a std::string passes to or from torch."""
+    """Returns None unless a std::string passes to or from torch."""
     of_torch = [symbol for symbol in symbols if is_torch_cxx(symbol)]
     if any("cxx11" in symbol for symbol in of_torch):
         return True
@@ -146,7 +146,7 @@ def _undefined(
 def _loaded_with(
     wheel: Wheel, binary: Binary, binaries: Mapping[str, Binary], torch: TorchFacts | None
 ) -> tuple[list[Binary], set[str]]:
-    """The libraries that the loader searches for it, and the names of those that were not read."""
+    """Returns the libraries that the loader searches, and the names of the unread ones."""
     loaded, outside, seen = [], set(), set()
     pending = [(needed, True) for needed in binary.libraries]
     while pending:

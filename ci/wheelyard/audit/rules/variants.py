@@ -1,4 +1,4 @@
-"""A wheel with variants: each against its CPU level, and the whole against its parts."""
+"""Checks each variant against its CPU level, and a merged wheel against its parts."""
 
 from collections.abc import Iterator
 from dataclasses import replace

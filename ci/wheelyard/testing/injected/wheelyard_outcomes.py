@@ -26,7 +26,7 @@ def pytest_collectstart(collector: Any) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
-    """Dealt out in sorted order, which no plugin that shuffles tests can change."""
+    """Deals the tests out in sorted order, which no plugin that shuffles tests can change."""
     if _COUNT == 1 or not items:
         return
     ordered = sorted(items, key=lambda item: item.nodeid)
