@@ -37,7 +37,7 @@ def wheel(tmp_path, files):
         (NAME.replace(".whl", " (1).whl"), "name-invalid", "(1)"),
     ],
 )
-def test_w2_a_renamed_wheel(wheel, name, code, message):
+def test_a_renamed_wheel_is_refused(wheel, name, code, message):
     assert message in only(code, wheel.rename(wheel.with_name(name)))
 
 
@@ -51,7 +51,7 @@ def test_w2_a_renamed_wheel(wheel, name, code, message):
         ({"other-1.0.dist-info/METADATA": ""}, "but this has 2"),
     ],
 )
-def test_metadata_that_installers_refuse(tmp_path, changes, message):
+def test_metadata_that_installers_refuse_is_a_finding(tmp_path, changes, message):
     assert message in only("metadata-invalid", make_wheel(tmp_path, changes))
 
 
@@ -61,30 +61,30 @@ def test_an_odd_requirement_is_no_traceback(tmp_path, requirement):
     assert "The label says torch 2.4" in only("torch-requirement", wheel)
 
 
-def test_a_wheel_that_no_python_can_install(tmp_path):
+def test_a_wheel_that_no_python_can_install_is_refused(tmp_path):
     only("metadata-mismatch", make_wheel(tmp_path, headers="Requires-Python: >=3.13\n"))
     assert findings(make_wheel(tmp_path, headers="Requires-Python: >=3.12.4\n")) == {}
 
 
-def test_an_invalid_requirement(tmp_path):
+def test_an_invalid_requirement_is_a_finding(tmp_path):
     assert "torch>=2.x" in only("metadata-invalid", make_wheel(tmp_path, requires=["torch>=2.x"]))
 
 
 @pytest.mark.parametrize(
     "name", ["../a.py", "a/../../b", "/etc/a", "C:/a", "a\\b", "a\x1b[2J", "tiny-1.0.data/bin/a"]
 )
-def test_w12_a_path_that_leads_elsewhere(tmp_path, files, name):
+def test_a_path_that_leads_elsewhere_is_refused(tmp_path, files, name):
     assert name in only("archive-path", make_wheel(tmp_path, files | {name: ""}))
 
 
-def test_w12_a_duplicate_member(wheel, files):
+def test_a_duplicate_member_is_refused(wheel, files):
     with zipfile.ZipFile(wheel, "a") as archive, warnings.catch_warnings(action="ignore"):
         archive.writestr("tiny/__init__.py", files["tiny/__init__.py"])
     assert "tiny/__init__.py: The archive has it 2 times" in only("archive-duplicate", wheel)
 
 
 @pytest.mark.parametrize("name", ["tiny", "tiny-1.0.data/platlib/tiny/__init__.py"])
-def test_files_that_would_be_installed_over_each_other(tmp_path, files, name):
+def test_files_that_would_be_installed_over_each_other_are_refused(tmp_path, files, name):
     only("archive-duplicate", make_wheel(tmp_path, files | {name: ""}))
 
 
@@ -98,12 +98,12 @@ def test_files_that_would_be_installed_over_each_other(tmp_path, files, name):
         ({"tiny-1.0.dist-info/RECORD": b"tiny/ext.so,,\n"}, "wrong or weak hash for: tiny/ext.so"),
     ],
 )
-def test_w12_a_wrong_record(tmp_path, files, change, message):
+def test_a_wrong_record_is_refused(tmp_path, files, change, message):
     wheel = write_zip(tmp_path / NAME, wheel_files(files) | change)
     assert message in only("record-mismatch", wheel)
 
 
-def test_w12_data_descriptors(tmp_path, files):
+def test_data_descriptors_are_refused(tmp_path, files):
     class Pipe(io.BytesIO):
         def seek(self, *_):
             raise OSError
@@ -112,7 +112,7 @@ def test_w12_data_descriptors(tmp_path, files):
     assert "data descriptor" in only("archive-feature", tmp_path / NAME)
 
 
-def test_a_compression_method_that_pypi_refuses(tmp_path, files):
+def test_a_compression_method_that_pypi_refuses_is_a_finding(tmp_path, files):
     wheel = write_zip(tmp_path / NAME, wheel_files(files), zipfile.ZIP_BZIP2)
     assert "compression method 12" in findings(wheel)["archive-feature"]
 
@@ -134,7 +134,7 @@ def zip64(tmp_path, files, monkeypatch):
         (b"tiny/ext.so\1\0\x10", 15, "two headers of tiny/ext.so disagree"),
     ],
 )
-def test_w12_a_bad_zip64_header(zip64, marker, offset, message):
+def test_a_bad_zip64_header_is_refused(zip64, marker, offset, message):
     data = bytearray(zip64.read_bytes())
     data[data.rindex(marker) + offset] ^= 8
     zip64.write_bytes(data)
@@ -153,7 +153,7 @@ def test_w12_a_bad_zip64_header(zip64, marker, offset, message):
         (lambda data: data.replace(b"tiny/ext.so", b"tiny/EXT.so", 1), "two headers"),
     ],
 )
-def test_w12_a_damaged_file(wheel, change, message):
+def test_a_damaged_file_is_refused(wheel, change, message):
     wheel.write_bytes(change(wheel.read_bytes()))
     assert message in only("archive-damaged", wheel)
 
@@ -165,7 +165,7 @@ def test_a_flipped_bit_is_blamed_on_the_archive(tmp_path, files):
     assert "tiny/ext.so does not have the CRC" in only("archive-damaged", wheel)
 
 
-def test_a_member_that_is_larger_than_it_says(tmp_path):
+def test_a_member_that_is_larger_than_it_says_is_refused(tmp_path):
     wheel = make_wheel(tmp_path, {"zeros": bytes(3 * 2**20)})
     claimed = wheel.read_bytes().replace(struct.pack("<I", 3 * 2**20), struct.pack("<I", 2**20))
     wheel.write_bytes(claimed)
@@ -195,13 +195,13 @@ def test_limits_are_applied_before_anything_is_inflated(tmp_path):
         ({"headers": "\n`broken <link"}, "reStructuredText"),
     ],
 )
-def test_what_only_pypi_refuses(tmp_path, options, message):
+def test_what_only_pypi_refuses_is_a_finding_for_pypi(tmp_path, options, message):
     wheel = make_wheel(tmp_path, **options)
     assert findings(wheel, destinations={"github": 2**30}) == {}
     assert message in only("pypi-refuses", wheel, destinations={"pypi": 2**30})
 
 
-def test_the_size_limit_of_a_destination(wheel):
+def test_a_wheel_is_held_to_the_size_limit_of_its_destination(wheel):
     size = wheel.stat().st_size
     assert findings(wheel, destinations={"pypi": size}) == {}
     assert f"{size:,} bytes" in only("size-limit", wheel, destinations={"pypi": size - 1})

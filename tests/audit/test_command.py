@@ -50,7 +50,7 @@ def test_a_waiver_is_for_one_finding_and_its_file(audit):
         ("", ["absent.whl"], "absent.whl is not a file"),
     ],
 )
-def test_bad_usage(audit, settings, arguments, message):
+def test_bad_usage_is_explained(audit, settings, arguments, message):
     done = audit(settings, *arguments)
     assert (done.returncode, message in done.stdout) == (2, True), done.stdout
 

@@ -41,14 +41,14 @@ def whole(nvcc):
 
 
 @pytest.mark.parametrize("archs", ["", "8.0 9.0"])
-def test_w8_one_source_file_lacks_an_architecture(wheel_of, gap, whole, archs):
+def test_a_source_file_that_lacks_an_architecture_is_found(wheel_of, gap, whole, archs):
     message = only("gpu-missing", wheel_of(gap), archs)
     assert "no code for 9.0 in 2 of 3 kernels: void ops::second<1>(float*); void ops" in message
     assert findings(wheel_of(whole), archs) == {}
     assert findings(wheel_of(gap), "8.0 8.6") == {}
 
 
-def test_a_kernel_that_one_pass_of_the_compiler_leaves_out(nvcc, wheel_of):
+def test_a_kernel_that_one_pass_of_the_compiler_leaves_out_is_found(nvcc, wheel_of):
     source = f"{SECOND}\n#if __CUDA_ARCH__ != 800\n{FIRST}\n#endif"
     wheel = wheel_of(nvcc("cu121", (source, sm(80, 90))))
     assert "no code for 8.0 in 1 of 3 kernels: first(float*)" in only("gpu-missing", wheel)
@@ -65,12 +65,12 @@ def test_a_kernel_that_one_pass_of_the_compiler_leaves_out(nvcc, wheel_of):
         (OnlyFor(archs=["8.0", "9.0a"], kernels="*second*"), False),
     ],
 )
-def test_kernels_that_are_meant_for_some_gpus_only(wheel_of, gap, rule, passes):
+def test_kernels_can_be_meant_for_some_gpus_only(wheel_of, gap, rule, passes):
     assert (findings(wheel_of(gap), "8.0 9.0", only_for=[rule]) == {}) == passes
 
 
 @pytest.mark.parametrize(("built", "covered"), [("100a", False), ("100f", True), ("100", True)])
-def test_w9_which_code_runs_on_a_later_gpu_of_the_family(nvcc, wheel_of, built, covered):
+def test_the_suffix_decides_whether_code_runs_on_a_later_gpu(nvcc, wheel_of, built, covered):
     wheel = wheel_of(nvcc("cu130", (FIRST, sm(built))), "cu130")
     assert findings(wheel, "10.0") == {}
     assert list(findings(wheel, "10.3")) == ([] if covered else ["gpu-missing"])
@@ -78,7 +78,7 @@ def test_w9_which_code_runs_on_a_later_gpu_of_the_family(nvcc, wheel_of, built, 
 
 
 @pytest.mark.parametrize(("target", "driver"), [("cu121", 530), ("cu130", 580)])
-def test_w9_ptx_names_the_driver_that_it_needs(nvcc, wheel_of, target, driver):
+def test_ptx_names_the_driver_that_it_needs(nvcc, wheel_of, target, driver):
     wheel = wheel_of(nvcc(target, (FIRST, "-arch=sm_90")), target)
     assert findings(wheel, "9.0+PTX") == {}
     assert f"needs driver {driver} or newer" in only("gpu-ptx-only", wheel, "10.3")
@@ -113,7 +113,7 @@ def test_every_encoding_gives_the_kernels(nvcc, wheel_of, target, flags):
     )
 
 
-def test_w6_the_runtime_against_the_label(nvcc, wheel_of):
+def test_the_runtime_must_match_the_label(nvcc, wheel_of):
     library = nvcc("cu130", (FIRST, sm(80)), link="-cudart=shared")
     runtime = {"requires": ["nvidia-cuda-runtime"]}
     assert findings(wheel_of(library, "cu130", **runtime)) == {}
@@ -126,7 +126,7 @@ def test_w6_the_runtime_against_the_label(nvcc, wheel_of):
     ("requirement", "has_it"),
     [("torch==2.11.0", True), ("torch==2.4.1", False), ("nvidia-cuda-runtime-cu12", False)],
 )
-def test_w6_an_unlabelled_wheel_against_its_requirements(nvcc, tmp_path, requirement, has_it):
+def test_an_unlabelled_wheel_must_require_its_runtime(nvcc, tmp_path, requirement, has_it):
     files = {"libk.so": nvcc("cu130", (FIRST, sm(80)), link="-cudart=shared")}
     found = findings(make_wheel(tmp_path, files, requires=[requirement]))
     assert list(found) == ([] if has_it else ["library-missing"])
@@ -137,7 +137,7 @@ def test_libraries_for_two_makers_are_not_held_to_each_others_gpus(whole, hipcc,
     assert findings(make_wheel(tmp_path, files), "8.0 gfx90a") == {}
 
 
-def test_w6_a_shared_runtime_in_a_subfolder(nvcc, wheel_of, whole):
+def test_a_shared_runtime_is_found_in_a_subfolder(nvcc, wheel_of, whole):
     library = nvcc("cu121", (FIRST, sm(80)), link="-cudart=shared")
     message = only("cudart-shared", wheel_of(library, requires=["torch"]), static_cudart=True)
     assert message.startswith("tiny/sub/libk.so: ")
@@ -151,7 +151,7 @@ def test_nothing_found_is_not_a_pass(gxx, wheel_of, tmp_path):
 
 
 @pytest.mark.parametrize("flags", ["", "--offload-compress"])
-def test_w10_a_second_bundle_lacks_a_target(hipcc, wheel_of, flags):
+def test_a_second_hip_bundle_that_lacks_a_target_is_found(hipcc, wheel_of, flags):
     one = f"--offload-arch=gfx90a:xnack- {flags}"
     both = f"{one} --offload-arch=gfx1100"
     wheel = wheel_of(hipcc((FIRST, both), (SECOND, one)), "rocm6.4")
@@ -163,7 +163,7 @@ def test_w10_a_second_bundle_lacks_a_target(hipcc, wheel_of, flags):
     assert "it uses ROCm" in only("gpu-label", wheel_of(hipcc((FIRST, both), (SECOND, both))))
 
 
-def test_the_table_and_the_json(wheel_of, gap, capsys):
+def test_the_table_and_the_json_say_what_each_gpu_runs(wheel_of, gap, capsys):
     with pytest.raises(SystemExit, match="1"):
         cli.main(["audit", "--no-project", str(wheel_of(gap))])
     text = capsys.readouterr().out

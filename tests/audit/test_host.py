@@ -32,7 +32,7 @@ def wheel_of(gxx, tmp_path):
         ),
     ],
 )
-def test_w1_a_symbol_newer_than_the_tag(wheel_of, source, needed, enough):
+def test_a_symbol_newer_than_the_tag_is_refused(wheel_of, source, needed, enough):
     message = only("platform-symbol", wheel_of(source, tag="cp312-cp312-manylinux2014_x86_64"))
     assert message.startswith("tiny/ext.so: ")
     assert needed in message
@@ -46,7 +46,7 @@ def test_the_oldest_of_several_tags_counts(wheel_of):
 
 
 @pytest.mark.parametrize("platform", ["manylinux_2_28_aarch64", "win_amd64", "any"])
-def test_a_binary_for_another_machine(wheel_of, platform):
+def test_a_binary_for_another_machine_is_refused(wheel_of, platform):
     message = only("platform-machine", wheel_of(tag=f"cp312-cp312-{platform}"))
     assert f"for linux on x86_64, but the tag is {platform}" in message
 
@@ -60,11 +60,11 @@ def test_binaries_that_are_not_read_do_not_pass(tmp_path):
     ("flag", "code"),
     [("-Wl,-z,x86-64-v3", "platform-machine"), ("-Wl,-z,execstack", "executable-stack")],
 )
-def test_marks_that_the_loader_refuses(wheel_of, flag, code):
+def test_marks_that_the_loader_refuses_are_findings(wheel_of, flag, code):
     only(code, wheel_of("", flag))
 
 
-def test_w3_a_module_for_one_python_in_an_abi3_wheel(wheel_of):
+def test_a_module_for_one_python_is_refused_in_an_abi3_wheel(wheel_of):
     name = "ext.cpython-310-x86_64-linux-gnu.so"
     assert f"{name}: Only cp310 loads it" in only("python-abi", wheel_of(name=name, tag=ABI3))
     assert "Only cp310" in only("python-abi", wheel_of(name=name))
@@ -77,7 +77,7 @@ def test_w3_a_module_for_one_python_in_an_abi3_wheel(wheel_of):
     ("symbol", "shown"),
     [("PyCode_New", "PyCode_New"), ("PyType_GetName", "(from 3.11)"), ("PyLong_FromLong", None)],
 )
-def test_symbols_outside_the_stable_abi(wheel_of, symbol, shown):
+def test_symbols_outside_the_stable_abi_are_named(wheel_of, symbol, shown):
     source = f'extern "C" void {symbol}(); void f() {{ {symbol}(); }}'
     assert findings(wheel_of(source)) == {}
     found = findings(wheel_of(source, tag=ABI3))
@@ -86,7 +86,7 @@ def test_symbols_outside_the_stable_abi(wheel_of, symbol, shown):
 
 @pytest.mark.parametrize("entry", ["/home/builder/lib", "lib", "$ORIGINAL"])
 @pytest.mark.parametrize("kind", ["--enable-new-dtags", "--disable-new-dtags"])
-def test_w12_an_rpath_outside_the_packages(wheel_of, entry, kind):
+def test_an_rpath_outside_the_packages_is_refused(wheel_of, entry, kind):
     assert entry in only("rpath-outside", wheel_of("", f"-Wl,{kind},-rpath,$ORIGIN:{entry}"))
     assert findings(wheel_of("", f"-Wl,{kind},-rpath,$ORIGIN/../torch/lib")) == {}
 
@@ -112,7 +112,7 @@ def test_a_needed_library_is_bundled_required_or_left_to_users(wheel_of, gxx):
     ],
     ids=["rpath is inherited", "runpath is not", "a lost link"],
 )
-def test_the_libraries_of_a_library(wheel_of, gxx, kind, name, code):
+def test_the_libraries_of_a_library_must_be_reachable(wheel_of, gxx, kind, name, code):
     inner = gxx("int b() { return 1; }", "-Wl,-soname,libb.so.1")
     outer = gxx("int b(); int a() { return b(); }", inner, "-Wl,-soname,liba.so")
     others = {"tiny/liba.so": outer.read_bytes(), f"tiny/{name}": inner.read_bytes()}
@@ -128,7 +128,7 @@ def test_a_weak_need_of_a_symbol_that_some_systems_lack(wheel_of):
     assert "lacks on some" not in found.get("platform-symbol", "")
 
 
-def test_a_function_that_nothing_defines(wheel_of):
+def test_a_function_that_nothing_defines_is_named(wheel_of):
     wheel = wheel_of("int absent(float); int f() { return absent(1); }")
     assert "Nothing defines: absent(float)" in only("symbol-undefined", wheel)
     assert findings(wheel_of("[[gnu::weak]] int absent(); int f() { return absent(); }")) == {}
@@ -137,7 +137,7 @@ def test_a_function_that_nothing_defines(wheel_of):
 @pytest.mark.parametrize(
     "name", ["libcuda.so.1", "libcuda-1a2b3c4d.so.550.54", "libcuda.1a2b3c4d.so.1", "renamed.so"]
 )
-def test_w7_a_bundled_driver(wheel_of, job, name):
+def test_a_bundled_driver_is_refused(wheel_of, job, name):
     (stub,) = job("cu121").compilers.prefix.glob("targets/*/lib/stubs/libcuda.so")
     wheel = wheel_of(others={f"tiny.libs/{name}": stub.read_bytes()})
     assert f"{name}: This is part of the GPU driver" in only("library-bundled", wheel)
@@ -146,7 +146,7 @@ def test_w7_a_bundled_driver(wheel_of, job, name):
     )
 
 
-def test_w7_a_bundled_library_of_torch(wheel_of, torch_folder):
+def test_a_bundled_library_of_torch_is_refused(wheel_of, torch_folder):
     bundled = {
         "tiny.libs/libc10-1a2b3c4d.so": (torch_folder("cu121") / "lib/libc10.so").read_bytes()
     }
@@ -191,7 +191,7 @@ def pyd(llvm, tmp_path):
         (("c10.dll", "?warn@c10@@YAXAEBVWarning@1@@Z"), "cp312", "torch-requirement"),
     ],
 )
-def test_windows_modules(pyd, tmp_path, imports, abi, code):
+def test_windows_modules_are_judged_by_their_imports(pyd, tmp_path, imports, abi, code):
     wheel = make_wheel(tmp_path, pyd(*imports), tag=f"cp312-{abi}-win_amd64")
     assert list(findings(wheel)) == ([code] if code else [])
 

@@ -82,7 +82,7 @@ def test_damaged_metadata_is_a_finding_and_no_traceback(tmp_path):
     assert failed > 200
 
 
-def test_damaged_elf_tables(gxx):
+def test_damaged_elf_tables_give_no_traceback(gxx):
     data = gxx("#include <math.h>\nfloat f(float x) { return logf(x); }").read_bytes()
     named = Elf(io.BytesIO(data)).named
     tables = [named[name] for name in (".dynsym", ".dynamic", ".gnu.version", ".gnu.version_r")]
@@ -92,7 +92,7 @@ def test_damaged_elf_tables(gxx):
 
 
 @pytest.mark.parametrize("kind", ["lz4", "zstd", "plain", "hip", "compressed hip"])
-def test_damaged_gpu_code(nvcc, hipcc, kind):
+def test_damaged_gpu_code_gives_no_traceback(nvcc, hipcc, kind):
     if kind.endswith("hip"):
         flags = "--offload-arch=gfx90a" + " --offload-compress" * (kind != "hip")
         data, name = hipcc((KERNEL, flags)), ".hip_fatbin"
@@ -105,7 +105,7 @@ def test_damaged_gpu_code(nvcc, hipcc, kind):
     assert refusals(read_elf, mutations(data, places, 1500, 2)) > 200
 
 
-def test_damaged_pe_files():
+def test_damaged_pe_files_give_no_traceback():
     with zipfile.ZipFile(download("autoawq-kernels", "0.0.9", FOLDER, WINDOWS)) as archive:
         data = archive.read("exl_ext.cp312-win_amd64.pyd")
     assert refusals(read_pe, mutations(data, [range(1024)], 60, 3)) > 3

@@ -37,7 +37,7 @@ def wheel_of(gxx, torch_folder, tmp_path):
         ["torch==2.4.*; sys_platform == 'win32'", "torch"],
     ],
 )
-def test_w4_the_cxx_abi_with_too_wide_a_requirement(wheel_of, requires):
+def test_the_cxx_abi_is_refused_with_too_wide_a_requirement(wheel_of, requires):
     assert "one minor version" in only("torch-requirement", wheel_of(CHECKS, *requires))
 
 
@@ -45,7 +45,7 @@ def test_w4_the_cxx_abi_with_too_wide_a_requirement(wheel_of, requires):
     "requires",
     [["torch==2.4.*"], ["Torch==2.4.1+cu121"], ["torch~=2.4.0"], ["torch>=2.4", "torch<2.5"]],
 )
-def test_w4_the_cxx_abi_with_one_minor_version(wheel_of, requires):
+def test_the_cxx_abi_passes_with_one_minor_version(wheel_of, requires):
     assert findings(wheel_of(CHECKS, *requires)) == {}
 
 
@@ -63,7 +63,7 @@ def test_the_stable_abi_needs_a_floor(wheel_of, torch_folder):
     assert "does not require" in only("torch-requirement", wheel_of(SHIM, **stable))
 
 
-def test_w5_a_symbol_that_the_declared_torch_lacks(wheel_of, torch_folder):
+def test_a_symbol_that_the_required_torch_lacks_is_named(wheel_of, torch_folder):
     source = (
         CHECKS + "namespace c10 { void set_backend_of(int); } void g() { c10::set_backend_of(1); }"
     )
@@ -73,7 +73,7 @@ def test_w5_a_symbol_that_the_declared_torch_lacks(wheel_of, torch_folder):
     assert findings(wheel_of(CHECKS, "torch==2.4.*"), torch=torch) == {}
 
 
-def test_a_symbol_of_a_library_that_is_not_linked(wheel_of, torch_folder):
+def test_a_symbol_of_a_library_that_is_not_linked_is_named(wheel_of, torch_folder):
     source = "namespace at { int get_num_threads(); } int f() { return at::get_num_threads(); }"
     torch = installed_torch(torch_folder("cu121"))
     message = only("symbol-undefined", wheel_of(CHECKS + source, "torch==2.4.*"), torch=torch)
@@ -81,7 +81,7 @@ def test_a_symbol_of_a_library_that_is_not_linked(wheel_of, torch_folder):
     assert findings(wheel_of(source, "torch==2.4.*", links=("torch_cpu",)), torch=torch) == {}
 
 
-def test_the_other_cxx11_abi(wheel_of, torch_folder):
+def test_the_other_cxx11_abi_is_refused(wheel_of, torch_folder):
     wheel = wheel_of(CHECKS, "torch==2.4.*", abi=1)
     assert "CXX11_ABI=1, but PyTorch's build" in only("torch-cxx11-abi", wheel)
     found = findings(wheel, torch=installed_torch(torch_folder("cu121")))
@@ -90,7 +90,7 @@ def test_the_other_cxx11_abi(wheel_of, torch_folder):
     assert findings(wheel_of(CHECKS, "torch==2.6.*", abi=1)) == {}
 
 
-def test_torch_python_in_an_abi3_wheel(wheel_of):
+def test_torch_python_is_refused_in_an_abi3_wheel(wheel_of):
     source = "extern void* THPVariableClass; auto f() { return THPVariableClass; }"
     tag = "cp310-abi3-manylinux_2_28_x86_64"
     wheel = wheel_of(source, "torch==2.4.*", links=("torch_python",), tag=tag)

@@ -63,13 +63,13 @@ def refusal(action, *arguments, **options):
     return str(raised.value)
 
 
-def test_i1_an_unlabelled_wheel_is_the_default_targets(wheels, index):
+def test_an_unlabelled_wheel_is_the_default_targets(wheels, index):
     wheels("0.3.130")
     assert "--default-target" in refusal(index)
     assert index(default="cu129") == {"cu129/tiny": ["0.3.130"]}
 
 
-def test_i2_i3_each_label_has_its_own_channel(wheels, index):
+def test_each_label_has_its_own_channel(wheels, index):
     wheels("1+rocm640", "1+rocm700", "1+cu128", "1+musa43", "1+rocm6.4", "1+cu130torch2.9", "1+xpu")
     wheels("1rc1+cpu", "1.dev5+cpu", "1.post5+cpu", "1+cu12torch2.4cxx11abitrue")
     wheels("2+cpu", project="Second_One")
@@ -98,7 +98,7 @@ def test_xpu_wheels_share_a_channel_with_one_within_it_for_each_torch(wheels, in
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_i4_i7_a_user_keeps_their_torch(wheels, index, tmp_path, installer):
+def test_a_user_keeps_their_torch(wheels, index, tmp_path, installer):
     for torch in ("2.9", "2.10"):
         wheels(f"1+cu130torch{torch}", requires=[f"torch=={torch}.*"])
         wheels(f"{torch}.0", project="torch", folder="other")
@@ -136,7 +136,7 @@ def test_a_yanked_version_is_installed_only_when_pinned(
     assert resolved(installer, source, "tiny") == ["tiny-2+cpu"]
 
 
-def test_i5_running_again_changes_nothing(wheels, index, tmp_path):
+def test_running_again_changes_nothing(wheels, index, tmp_path):
     (wheel,) = wheels("1+cpu")
     index()
     before = folder_content(tmp_path / "out")
@@ -146,7 +146,7 @@ def test_i5_running_again_changes_nothing(wheels, index, tmp_path):
     assert folder_content(tmp_path / "out") == before
 
 
-def test_i6_a_truncated_wheel_or_one_that_was_never_uploaded(wheels, index, tmp_path):
+def test_a_wheel_that_is_truncated_or_was_never_uploaded_is_refused(wheels, index, tmp_path):
     (first,) = wheels("1+cpu")
     served = tmp_path / "server/v1"
     served.mkdir(parents=True)
@@ -179,7 +179,7 @@ def test_metadata_is_advertised_only_where_it_is_served(wheels, index, tmp_path,
 
 
 @pytest.mark.parametrize("is_after", [False, True])
-def test_a_folder_that_is_interrupted_at_every_write(
+def test_a_folder_survives_an_interruption_at_every_write(
     wheels, index, tmp_path, monkeypatch, is_after
 ):
     wheels("1+cpu", "1+cu130torch2.9")
@@ -207,7 +207,7 @@ def test_a_folder_that_is_interrupted_at_every_write(
         assert folder_content(tmp_path / "out") == expected
 
 
-def test_i8_two_writers_in_a_folder(wheels, tmp_path):
+def test_two_writers_in_a_folder_lose_nothing(wheels, tmp_path):
     project = Project(tmp_path).write({"tasks.py": "from wheelyard.tasks import ns"})
     for number in range(4):
         wheels(f"{number}+cpu", folder=f"job{number}")
@@ -235,7 +235,7 @@ def record(version, project="tiny"):
 
 
 @pytest.mark.parametrize("exists", [True, False])
-def test_i8_a_rejected_push_is_made_again_on_the_new_head(tmp_path, exists):
+def test_a_rejected_push_is_made_again_on_the_new_head(tmp_path, exists):
     run("git", "init", "-q", "--bare", tmp_path / "pages.git")
     index, tries = GitIndex(tmp_path, "pages.git", "gh-pages", "", RENDERER), []
     if exists:
@@ -252,7 +252,7 @@ def test_i8_a_rejected_push_is_made_again_on_the_new_head(tmp_path, exists):
     assert [each.version for each in index.records()] == ["0+cpu", "1+cpu", "2+cpu"][not exists :]
 
 
-def test_i9_a_page_of_appended_lines_is_adopted(wheels, index, tmp_path, capsys):
+def test_a_page_of_appended_lines_is_adopted(wheels, index, tmp_path, capsys):
     def line(url, digest):
         return f'<a href="{url}-{ANY}.whl#sha256={digest * 64}">x</a><br>\r\n'
 
@@ -277,7 +277,7 @@ def test_i9_a_page_of_appended_lines_is_adopted(wheels, index, tmp_path, capsys)
     assert index() == expected
 
 
-def test_i9_other_layouts_lose_no_link(wheels, index, tmp_path):
+def test_other_layouts_lose_no_link(wheels, index, tmp_path):
     link = f'<a href="tiny-1+cu124torch2.6-{ANY}.whl">x</a>'
     kept = dict.fromkeys(["tiny/index.html", "cu124/index.html", "docs/install/index.html"], link)
     write_files(tmp_path / "out", kept | {"cu124/torch2.6/tiny/index.html": link})
@@ -309,7 +309,7 @@ def test_a_yank_leaves_other_projects_alone(wheels, index, project, tmp_path):
     assert [each.yanked for each in read_manifest(tmp_path / "out")] == [None, "Wrong", "Wrong"]
 
 
-def test_i10_an_empty_folder_and_spellings_of_a_channel(wheels, index, tmp_path):
+def test_a_channel_is_picked_by_any_spelling_and_needs_a_wheel(wheels, index, tmp_path):
     (tmp_path / "wheels").mkdir()
     assert "holds no wheel" in refusal(index)
     wheels("1+cu130", "1+cu128", "1+rocm7.0", "1+musa43")
@@ -337,7 +337,7 @@ def test_adding_to_a_large_index_reads_no_old_wheel(wheels, index, tmp_path, mon
     assert {path for path in opened if path.suffix == ".whl"} == {new}
 
 
-def test_the_first_format_of_the_manifest(wheels, index, tmp_path):
+def test_the_first_format_of_the_manifest_is_still_read(wheels, index, tmp_path):
     stored = {
         "name": f"tiny-1+cu121torch2.4-{ANY}.whl",
         "project": "tiny",

@@ -66,7 +66,7 @@ def test_a_python_that_cibuildwheel_lacks_is_refused_by_name(plan_of, python):
     ("platform", "message"),
     [("linux-arm", "linux-aarch64"), ("windows-x86_64", "no rocm6.4 build for windows")],
 )
-def test_an_impossible_platform(plan_of, platform, message):
+def test_an_impossible_platform_is_refused(plan_of, platform, message):
     with pytest.raises(SettingsError, match=message):
         plan_of(f'{WIDE}targets."rocm6.4".platforms = ["{platform}"]')
 

@@ -151,14 +151,14 @@ def test_placeholders_are_filled_once_and_other_braces_stay():
         ("xpu", ()),
     ],
 )
-def test_b12_versions_stay_tuples_and_labels_round_trip(text, version):
+def test_versions_stay_tuples_and_labels_round_trip(text, version):
     target = Target.parse(text)
     assert (target.version, str(target)) == (version, text)
     for label in (Label(target), Label(target, (2, 10))):
         assert Label.parse(Version(f"1.0+{label}").local) == label
 
 
-def test_b12_targets_sort_by_number():
+def test_targets_sort_by_number():
     names = ["cu121", "cu129", "cu1210", "cu130", "rocm6.2.4", "rocm7.2", "rocm7.12", "rocm10.0"]
     assert sorted(set(names), key=Target.parse) == names
     assert Target.parse("cu12.10") == Target.parse("cu1210")
@@ -177,7 +177,7 @@ def test_b12_targets_sort_by_number():
         ("x-1-cp312-cp312-manylinux_2_28_x86_64", False),
     ],
 )
-def test_expected_files(plan_of, name, served):
+def test_a_cell_is_served_by_its_own_wheel_or_a_wider_one(plan_of, name, served):
     assert plan_of(CLEAN).cells[1].is_served_by(f"{name}.whl") is served
 
 

@@ -63,26 +63,30 @@ def at_levels(machine):
     ("machine", "level"),
     [
         *((Described(name), name) for name in X86),
-        pytest.param(Described("avx2", saved_registers=0x3), "baseline", id="m4"),
-        pytest.param(Described(saved_registers=0x7), "avx2", id="m4 for avx512"),
-        pytest.param(Described(may_use_tiles=False), "avx512bf16", id="m5"),
         pytest.param(
-            Described("avx512bf16", without=["avx512vbmi", "avx512bf16"]), "avx512vnni", id="m6"
+            Described("avx2", saved_registers=0x3), "baseline", id="AVX registers are not saved"
+        ),
+        pytest.param(Described(saved_registers=0x7), "avx2", id="AVX-512 registers are not saved"),
+        pytest.param(Described(may_use_tiles=False), "avx512bf16", id="AMX is not permitted"),
+        pytest.param(
+            Described("avx512bf16", without=["avx512vbmi", "avx512bf16"]),
+            "avx512vnni",
+            id="VNNI without VBMI",
         ),
         pytest.param(Described("avx2", without=["fma"]), "baseline", id="one feature masked"),
     ],
 )
-def test_the_highest_level_that_runs(machine, level):
+def test_the_highest_level_that_runs_is_chosen(machine, level):
     assert chosen(at_levels("x86_64"), machine) == level
 
 
 @pytest.mark.parametrize("level", cpu_levels("aarch64"))
-def test_arm(level):
+def test_the_highest_level_is_chosen_on_arm(level):
     assert chosen(at_levels("aarch64"), Described(level, "aarch64")) == level
 
 
 @pytest.mark.parametrize("level", X86.values(), ids=X86)
-def test_m6_the_compiler_enables_nothing_that_the_loader_does_not_check(gxx, level):
+def test_the_compiler_enables_nothing_that_the_loader_does_not_check(gxx, level):
     def macros(*flags):
         listing = gxx("", "-E", "-dM", *flags, name="macros").read_text()
         return {
@@ -125,7 +129,7 @@ TARGETS = {"cu126": ("cu", (12, 6)), "cu128": ("cu", (12, 8)), "cu130": ("cu", (
         (None, "cpu"),
     ],
 )
-def test_by_torchs_cuda(gpu, expected):
+def test_the_choice_follows_torchs_cuda(gpu, expected):
     variants = [variant(name, gpu=own, uses_gpu=True, **STABLE) for name, own in TARGETS.items()]
     assert chosen([*variants, variant("cpu", **STABLE)], torch(gpu)) == expected
     if expected == "cpu":
@@ -138,7 +142,7 @@ def test_a_cpu_module_of_cuda_builds_loads_beside_any_torch():
     assert chosen(variants, torch(("cu", (13, 0)))) == "cu130"
 
 
-def test_by_torchs_cxx_abi():
+def test_the_choice_follows_torchs_cxx_abi():
     variants = [variant("old", cxx11_abi=False, **STABLE), variant("new", cxx11_abi=True, **STABLE)]
     assert [chosen(variants, torch(None, each)) for each in (False, True)] == ["old", "new"]
 
@@ -152,7 +156,7 @@ def test_by_torchs_cxx_abi():
         (None, [13], "cu130"),
     ],
 )
-def test_without_torch_by_the_driver_and_runtime(driver, runtimes, expected):
+def test_without_torch_the_choice_follows_the_driver_and_runtime(driver, runtimes, expected):
     variants = [
         variant(name, gpu=own, uses_gpu=True, needs_runtime=True) for name, own in TARGETS.items()
     ]

@@ -27,7 +27,7 @@ def refusal(action, *arguments):
     return str(raised.value)
 
 
-def test_versions_of_torch(build, merge, imported, tmp_path):
+def test_each_version_of_torch_gets_its_own_build(build, merge, imported, tmp_path):
     old, new = (
         for_torch(build, "2.8"),
         for_torch(build, "2.10", tag="cp310-abi3-manylinux_2_34_x86_64"),
@@ -44,7 +44,7 @@ def test_versions_of_torch(build, merge, imported, tmp_path):
     assert merge(old, new).read_bytes() == before
 
 
-def test_m7_no_variant_fits(build, merge, imported):
+def test_the_loader_says_why_no_variant_fits(build, merge, imported):
     wheel = merge(for_torch(build, "2.8"), for_torch(build, "2.10"))
     assert imported(wheel, "2.9.1+cu128", "12.8").partition("ImportError: ")[2].splitlines() == [
         "tiny.ext has no build for this environment.",
@@ -69,7 +69,7 @@ def test_m7_no_variant_fits(build, merge, imported):
         ({"requires": ["numpy>=2"]}, "requires numpy<2, and"),
     ],
 )
-def test_m1_any_other_difference_is_refused_by_name(build, merge, options, message, tmp_path):
+def test_any_other_difference_is_refused_by_name(build, merge, options, message, tmp_path):
     found = refusal(
         merge, for_torch(build, "2.10", requires=["numpy<2"]), for_torch(build, "2.8", **options)
     )
@@ -77,7 +77,7 @@ def test_m1_any_other_difference_is_refused_by_name(build, merge, options, messa
     assert not list(tmp_path.glob("out/*"))
 
 
-def test_m2_m3_nothing_is_dropped_or_picked_up(build, merge, module, tmp_path):
+def test_nothing_is_dropped_or_picked_up(build, merge, module, tmp_path):
     trees = [{f"tiny/cu{major}/ext.abi3.so": module(major)} for major in (12, 13)]
     first = for_torch(
         build,
@@ -123,7 +123,7 @@ def test_members_are_copied_as_they_are_stored(build, merge):
     assert stored(merge(*inputs)) == stored(inputs[0]) | stored(inputs[1])
 
 
-def test_past_the_zip64_boundary(build, merge, monkeypatch, tmp_path):
+def test_a_merge_works_past_the_zip64_boundary(build, merge, monkeypatch, tmp_path):
     """With the boundary lowered; the benchmark can cross the real one."""
     inputs = for_torch(build, "2.8"), for_torch(build, "2.9")
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 3000)
@@ -180,7 +180,7 @@ def test_loading_by_path_works_or_is_refused(build, merge, code, is_refused):
         assert findings(merge(*inputs)) == {}
 
 
-def test_a_differing_library_that_is_no_module(build, merge, gxx):
+def test_a_differing_library_that_is_no_module_is_refused(build, merge, gxx):
     inputs = [
         for_torch(build, f"2.{n}", files={"tiny/_C.so": gxx(f"int x = {n};").read_bytes()})
         for n in (8, 9)
@@ -245,11 +245,11 @@ def test_other_ways_to_say_which_torch(build, merge, imported):
         ("cu128." + "x" * 140, "torch==2.9.*", "too long"),
     ],
 )
-def test_what_one_wheel_cannot_say(build, merge, label, requires, message):
+def test_what_one_wheel_cannot_say_is_refused(build, merge, label, requires, message):
     assert message in refusal(merge, for_torch(build, "2.8"), build(label, 1, requires=[requires]))
 
 
-def test_a_module_that_another_binary_links(build, merge, gxx):
+def test_a_module_that_another_binary_links_is_refused(build, merge, gxx):
     linked = gxx("int answer() { return 1; }", "-Wl,-soname,ext.abi3.so")
     files = {
         "tiny/libuser.so": gxx("int answer(); int f() { return answer(); }", linked).read_bytes()

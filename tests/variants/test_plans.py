@@ -24,7 +24,7 @@ int answer() { return 128; }
 WIDE = 'void zero(void* x) { asm("vmovups %%zmm0, (%0)" :: "r"(x)); }'
 
 
-def test_a_module_at_several_levels(project, tmp_path):
+def test_a_module_is_built_at_several_levels(project, tmp_path):
     levels = 'cpu-levels.ext = ["AVX2", "baseline", "amx", "dotprod"]'
     project.configure("cpu", torch=False, extra=levels)
     outcome = project.without_torch('extra_compile_args=["-march=native"]', answer=BY_LEVEL).build()
@@ -44,14 +44,14 @@ def test_a_module_at_several_levels(project, tmp_path):
         assert run(python, "-c", use, cwd=site, env={"TINY_VARIANT": level}).stdout == answer
 
 
-def test_w11_the_projects_own_flags_make_two_levels_alike(project):
+def test_own_flags_that_make_two_levels_alike_are_refused(project):
     project.configure("cpu", torch=False, extra='cpu-levels.ext = ["baseline", "avx2"]')
     source = "void f(float* x) { for (int i = 0; i < 999; ++i) x[i] *= 3; }" + BY_LEVEL
     project.without_torch('extra_compile_args=["-mavx2"]', answer=source)
     assert "It is the baseline variant, but uses" in project.failure()
 
 
-def test_a_generated_file_that_differs_between_levels(project):
+def test_a_generated_file_that_differs_between_levels_is_refused(project):
     extra = 'cpu-levels.ext = ["baseline", "avx2"]\nenv.LEVEL = "{cpu_level}"'
     project.configure("cpu", torch=False, extra=extra).write({"pkg/__init__.py": ""})
     project.without_torch(
@@ -60,7 +60,7 @@ def test_a_generated_file_that_differs_between_levels(project):
     assert "for avx2 makes its own pkg/level.py" in project.failure()
 
 
-def test_w11_an_avx512_instruction_in_the_avx2_variant(project):
+def test_an_avx512_instruction_in_the_avx2_variant_is_refused(project):
     project.configure("cpu", torch=False, extra='cpu-levels.ext = ["avx2", "avx512"]')
     message = project.without_torch(answer=BY_LEVEL + WIDE).failure()
     assert "It is the avx2 variant, but uses: avx512f (vmovups" in message
@@ -71,7 +71,7 @@ def test_w11_an_avx512_instruction_in_the_avx2_variant(project):
 
 
 @pytest.mark.parametrize("level", ["baseline", "dotprod"])
-def test_w11_on_arm(llvm, tmp_path, level):
+def test_a_dot_product_in_the_arm_baseline_is_refused(llvm, tmp_path, level):
     write_files(
         tmp_path, {"a.c": 'void PyInit_ext(void) { __asm__("sdot v0.4s, v1.16b, v2.16b"); }'}
     )
@@ -100,7 +100,7 @@ def test_w11_on_arm(llvm, tmp_path, level):
         ('[[tool.wheelyard.merge]]\ntargets = ["cpu", "cu121"]', "cu121, which is no target"),
     ],
 )
-def test_bad_settings(project, extra, message):
+def test_bad_settings_of_variants_name_the_cause(project, extra, message):
     with pytest.raises(SettingsError, match=message):
         project.configure("cpu", torch=False, extra=extra).plan()
 
