@@ -17,7 +17,8 @@ from passlib.apache import HtpasswdFile
 from github_stand_in import GitHub
 from projects import ANSWER, KERNEL, MODULE, Project, run
 from wheelyard.index.adoption import read_links
-from wheelyard.release.releasing import run_release
+from wheelyard.release.plans import partial_plan
+from wheelyard.release.steps import run_release
 
 PASSWORD = "pypi-stand-in-secret"
 TAGS = "cp312-cp312-manylinux_2_28_x86_64"
@@ -144,7 +145,7 @@ class World:
         return Project(self.root.parent / "remote.git")
 
     def release(self, only=None, wheels=None, dry_run=False):
-        run_release(self.project.plan(), only, wheels, dry_run=dry_run, yes=True)
+        run_release(partial_plan(self.project.plan(), only), wheels, dry_run=dry_run)
 
     def invoke(self, *arguments, check=True):
         return self.project.command("invoke", *arguments, check=check)

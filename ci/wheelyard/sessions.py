@@ -50,7 +50,7 @@ def _with_options(
 def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words: list[str]) -> None:
     from wheelyard.build.pure import build_all_portable
     from wheelyard.build.schedule import build_session
-    from wheelyard.release.making import run_merge_session
+    from wheelyard.commands.dist import run_merge_session
 
     parser.add_argument("--plain", action="store_true", help="share, narrow and cache nothing")
     parser.add_argument("--builder", choices=[LOCAL, CIBUILDWHEEL])
@@ -65,14 +65,14 @@ def _build(plan: Plan, name: str | None, parser: argparse.ArgumentParser, words:
 
 
 def _merge(plan: Plan, parser: argparse.ArgumentParser, words: list[str]) -> None:
-    from wheelyard.release.making import run_merge_session
+    from wheelyard.commands.dist import run_merge_session
 
     parser.parse_args(words)
     run_merge_session(plan)
 
 
 def _test(plan: Plan, name: str, parser: argparse.ArgumentParser, words: list[str]) -> None:
-    from wheelyard.release.making import run_test_session
+    from wheelyard.commands.dist import run_test_session
 
     parser.add_argument("--shard", help="run one part of the tests, such as 2/5")
     plan, options = _with_options(plan, parser, words)

@@ -51,7 +51,7 @@ def _plan(nightly: str = "", builder: str | None = None, remote: str | None = No
         plan = replace(plan, settings=structs.replace(plan.settings, remote=remote))
     if not nightly:
         return plan
-    from wheelyard.release.nightly import nightly_plan
+    from wheelyard.release.plans import nightly_plan
 
     return nightly_plan(plan, nightly)
 
@@ -62,7 +62,7 @@ def _path(text: str | None) -> Path | None:
 
 @task
 def plan(_: Context) -> None:
-    """List the cells and the file that each is expected to make."""
+    """List the cells, and every file of a release with its destinations."""
     from wheelyard.commands.plan import print_plan
 
     with exit_on_error():
@@ -108,10 +108,12 @@ def tag(_: Context) -> None:
 @task(help={"only": _ONLY, "wheels": _WHEELS})
 def status(_: Context, only: str | None = None, wheels: str | None = None) -> None:
     """Say what is done of the current version's release, and what remains."""
-    from wheelyard.release.status import show_status
+    from wheelyard.release.plans import partial_plan
+    from wheelyard.release.state import Release, ReleaseState
+    from wheelyard.release.status import print_status
 
     with exit_on_error():
-        show_status(_plan(), only, _path(wheels))
+        print_status(ReleaseState.read(Release.of(partial_plan(_plan(), only), _path(wheels))))
 
 
 @task(help=_RELEASE | {"testpypi": "A trial: only to TestPyPI, with no tag and no index"})
@@ -125,11 +127,13 @@ def release(
     remote: str | None = None,
 ) -> None:
     """Build, check, tag, upload and index the current version, or finish doing so."""
-    from wheelyard.release.releasing import run_release
+    from wheelyard.release.plans import partial_plan, trial_plan
+    from wheelyard.release.steps import run_release
 
     with exit_on_error():
         plan = _plan(remote=remote)
-        run_release(plan, only, _path(wheels), dry_run=dry_run, yes=yes, is_trial=testpypi)
+        plan = trial_plan(plan) if testpypi else partial_plan(plan, only)
+        run_release(plan, _path(wheels), dry_run=dry_run, yes=yes)
 
 
 @task(help=_RELEASE | {"date": "YYYYMMDD; by default today, in UTC"})
@@ -143,17 +147,18 @@ def nightly(
     remote: str | None = None,
 ) -> None:
     """Release this commit as X.Y.Z.devYYYYMMDD, to the nightly channels."""
-    from wheelyard.release.nightly import nightly_plan, run_nightly
+    from wheelyard.release.plans import nightly_plan, partial_plan
+    from wheelyard.release.steps import run_release
 
     with exit_on_error():
-        plan = nightly_plan(_plan(remote=remote), date)
-        run_nightly(plan, only, _path(wheels), dry_run=dry_run, yes=yes)
+        plan = partial_plan(nightly_plan(_plan(remote=remote), date), only)
+        run_release(plan, _path(wheels), dry_run=dry_run, yes=yes)
 
 
 @task(help={"wheels": _WHEELS})
 def report(_: Context, wheels: str | None = None) -> None:
     """Merge the shards' test reports, with the modules that had to be compiled."""
-    from wheelyard.release.results import show_results
+    from wheelyard.commands.dist import show_results
 
     with exit_on_error():
         show_results(_plan(), _path(wheels))

@@ -7,7 +7,7 @@ import pytest
 from projects import REPOSITORY, Project, run
 from wheelyard.commands.jobs import jobs_as_json
 from wheelyard.plan.jobs import plan_jobs, plan_test_jobs
-from wheelyard.release.nightly import nightly_plan
+from wheelyard.release.plans import nightly_plan
 from wheelyard.source.bump import tag
 from wheelyard.source.repository import Repository
 from workflow_runner import Runner, expand, read_yaml

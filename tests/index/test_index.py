@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -243,7 +244,7 @@ def test_a_rejected_push_is_made_again_on_the_new_head(tmp_path, exists):
 
     def while_another_pushes(old):
         if not tries:
-            index.update(lambda theirs: [*theirs, record("1")], "theirs")
+            replace(index).update(lambda theirs: [*theirs, record("1")], "theirs")
         tries.append(len(old))
         return [*old, record("2")]
 

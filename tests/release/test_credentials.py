@@ -23,8 +23,8 @@ from wheels import make_wheel
 from wheelyard import process
 from wheelyard.errors import PublishError, SettingsError
 from wheelyard.git import Git
-from wheelyard.release.outlets import open_destinations
-from wheelyard.release.state import for_testpypi
+from wheelyard.release.destinations import open_clients
+from wheelyard.release.plans import trial_plan
 from wheelyard.tasks import ns
 from wheelyard.testing.server import serving
 from worlds import folder_content, running_pypiserver
@@ -244,8 +244,8 @@ ENTERPRISE = (
 def test_whose_the_usual_variables_are(pure, monkeypatch, settings, variables, owners):
     for name, value in (variables | {"TWINE_PASSWORD": "a", "GITHUB_TOKEN": "b"}).items():
         monkeypatch.setenv(name, value)
-    destinations = open_destinations(pure.start(settings).plan(), Version("1.0"))
-    assert [name for name, each in destinations.items() if each.token] == owners
+    destinations = open_clients(pure.start(settings).plan(), Version("1.0"))
+    assert [to.name for to, each in destinations.items() if each.token] == owners
 
 
 def test_a_trial_has_neither_the_password_nor_the_packages_of_another_place(pure, monkeypatch):
@@ -253,16 +253,16 @@ def test_a_trial_has_neither_the_password_nor_the_packages_of_another_place(pure
     monkeypatch.delenv("ACTIONS_ID_TOKEN_REQUEST_URL", raising=False)
     monkeypatch.delenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", raising=False)
     settings = 'destinations.pypi = {}\npackages.inner = { path = "inner", publish = [] }'
-    plan, _ = for_testpypi(pure.start(settings).plan())
-    assert [each.places for each in plan.packages] == [("testpypi",), ()]
+    plan = trial_plan(pure.start(settings).plan())
+    assert [[*map(str, each.destinations)] for each in plan.packages] == [["testpypi"], []]
     with pytest.raises(PublishError, match=r"Set WHEELYARD_TOKEN_TESTPYPI\."):
-        open_destinations(plan, Version("1.0"))["testpypi"].check_access()
+        open_clients(plan, Version("1.0"))[plan.destinations[0]].check_access()
 
 
 @pytest.mark.parametrize("settings", ["", PRIVATE, "destinations.pypi = {}\npublish = []"])
 def test_there_is_no_trial_of_what_does_not_go_to_pypi(pure, settings):
     with pytest.raises(SettingsError, match="what a release would send to PyPI, and that is noth"):
-        for_testpypi(pure.start(settings).plan())
+        trial_plan(pure.start(settings).plan())
 
 
 def test_a_nightly_that_pins_a_private_package_is_refused(pure):

@@ -10,12 +10,13 @@ from packaging.version import Version
 from projects import Project, run
 from wheelyard.errors import SettingsError, WheelyardError
 from wheelyard.plan.tags import nightly_version, parse_date
-from wheelyard.release.nightly import nightly_plan, run_nightly
+from wheelyard.release.plans import nightly_plan, partial_plan
+from wheelyard.release.steps import run_release
 from worlds import folder_content
 
 
 def nightly(world, day):
-    run_nightly(nightly_plan(world.project.plan(), day), "cpu", None, dry_run=False, yes=True)
+    run_release(partial_plan(nightly_plan(world.project.plan(), day), "cpu"))
 
 
 def move_on(world):

@@ -9,14 +9,14 @@ from packaging.version import Version
 
 from wheelyard import web
 from wheelyard.errors import PublishError, SettingsError
-from wheelyard.plan.packages import plan_places
+from wheelyard.plan.destinations import plan_destinations
 from wheelyard.plan.settings import parse_settings
 from wheelyard.release.destinations.base import Upload
 from wheelyard.release.destinations.pypi import PackageIndex
 
 
 def destination(name="pypi", others=(), **table):
-    places = plan_places(parse_settings({"destinations": {name: table, **dict(others)}}))
+    places = plan_destinations(parse_settings({"destinations": {name: table, **dict(others)}}))
     return PackageIndex(places[0], Version("1.0"), "v1.0", places)
 
 

@@ -16,9 +16,8 @@ from projects import dist_info_file, job_for, run
 from wheels import make_wheel
 from wheelyard import process
 from wheelyard.errors import WheelyardError
-from wheelyard.release import completing
+from wheelyard.release import steps
 from wheelyard.release.destinations.base import Upload
-from wheelyard.release.outlets import open_destinations
 from wheelyard.release.state import Release
 from wheelyard.testing.runner import run_tests
 from wheelyard.wheel.distribution import Distribution
@@ -227,13 +226,13 @@ def test_r1_a_missing_stray_or_stale_wheel(world, artifacts):
 def test_r8_stale_wheels_are_built_again_and_the_tag_is_on_their_commit(world, monkeypatch):
     before = (world.root / "dist" / CPU).read_bytes()
     edit(world, "answer.cpp", "42", "6 * 7")
-    built, original = world.project.git("rev-parse", "HEAD"), completing.build_missing
+    built, original = world.project.git("rev-parse", "HEAD"), steps.build_files
 
     def while_main_moves_on(*arguments):
         edit(world, "answer.cpp", "6 * 7", "0")
         original(*arguments)
 
-    monkeypatch.setattr(completing, "build_missing", while_main_moves_on)
+    monkeypatch.setattr(steps, "build_files", while_main_moves_on)
     world.github.troubles = [("PATCH", "/releases/", (400, {}))]
     refusal(world, "cpu")
     world.release("cpu")
@@ -241,7 +240,7 @@ def test_r8_stale_wheels_are_built_again_and_the_tag_is_on_their_commit(world, m
     assert (world.root / "mirror/wheel-files/v1.0" / CPU).read_bytes() != before
     assert "git switch --detach v1.0" in refusal(world)
     world.project.git("switch", "--detach", "v1.0")
-    monkeypatch.setattr(completing, "build_missing", original)
+    monkeypatch.setattr(steps, "build_files", original)
     world.release("cu121")
     ((fields, _),) = world.state()["github"]
     assert (CPU in fields[3], CUDA in fields[3]) == (True, True)
@@ -381,8 +380,7 @@ def test_a_release_candidate_from_bump_to_yank(world):
 
 
 def test_an_upload_is_streamed(world, monkeypatch, tmp_path):
-    plan = world.project.plan()
-    github = open_destinations(plan, Release.inspect(plan, plan.cells, None).version)["github"]
+    github, *_ = Release.of(world.project.plan()).clients.values()
     (tmp_path / "big.whl").write_bytes(bytes(40 * 2**20))
     sizes, original = [], httpx.HTTPTransport.handle_request
 

@@ -10,8 +10,8 @@ from wheelyard.audit.report import print_audit, summarize
 from wheelyard.audit.wheel import Audit, audit_wheel
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.plan.archs import parse_arch
+from wheelyard.plan.destinations import SIZE_LIMITS
 from wheelyard.plan.matrix import load_plan
-from wheelyard.plan.packages import SIZE_LIMITS
 from wheelyard.plan.settings import has_settings, stated_name, words
 from wheelyard.wheel.metadata import WheelName
 

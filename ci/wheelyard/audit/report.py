@@ -27,7 +27,7 @@ from wheelyard.audit.wheel import Audit
 from wheelyard.console import make_console, printable
 from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.compatibility import driver_for_ptx, listed
-from wheelyard.plan.packages import SIZE_LIMITS
+from wheelyard.plan.destinations import SIZE_LIMITS
 from wheelyard.plan.versions import dotted
 
 Json = dict[str, Any]

@@ -14,15 +14,15 @@ from wheelyard.errors import CheckError, SettingsError
 from wheelyard.git import Git
 from wheelyard.index.command import Request, index_wheels
 from wheelyard.index.manifest import Record, records_of
-from wheelyard.index.store import FolderIndex, GitIndex, Renderer
+from wheelyard.index.store import FolderIndex, Index, Renderer, open_index
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.destinations import DEFAULT_FOLDER, plan_destinations
 from wheelyard.plan.matrix import NIGHTLY, Plan
-from wheelyard.plan.packages import DEFAULT_FOLDER, plan_packages, plan_places
+from wheelyard.plan.packages import plan_packages
 from wheelyard.plan.settings import has_settings, load_settings, parse_settings
 from wheelyard.plan.tags import is_nightly, nightly_of, tag_of
-from wheelyard.release.outlets import open_index
+from wheelyard.release.inventory import named_projects, package_of
 from wheelyard.release.safekeeping import keep_from_git_clean
-from wheelyard.release.stock import named_projects, package_of
 from wheelyard.source.checkout import repository_of
 from wheelyard.source.versions import parse_version
 from wheelyard.wheel.distribution import Distribution
@@ -41,10 +41,10 @@ def index_folder(
 ) -> None:
     """The project's settings are used if it has any."""
     settings = load_settings(root) if has_settings(root) else parse_settings({})
-    places = plan_places(settings)
-    packages = plan_packages(settings, places)
+    destinations = plan_destinations(settings)
+    packages = plan_packages(settings, destinations)
     # It has no cells, since a project that only indexes need not name any.
-    plan = Plan(root, settings, (), places, packages, ()) if has_settings(root) else None
+    plan = Plan(root, settings, (), destinations, packages, ()) if has_settings(root) else None
     out = out or root / DEFAULT_FOLDER
     request = Request(
         wheels=wheels or root / "dist",
@@ -69,11 +69,9 @@ def _objection(plan: Plan | None, out: Path, wheel: WheelName) -> str | None:
         return f"nightlies have an index of their own, such as --out {out / NIGHTLY}"
     if not plan or not (package := package_of(plan, wheel.project)):
         return None
-    folders = [each for each in plan.places if each.kind == "folder"]
-    here = {
-        each.name for each in folders if out.is_relative_to(each.folder_in(plan.root).resolve())
-    }
-    if not package.places or (here and here.isdisjoint(package.places)):
+    folders = {each: each.folder_in(plan.root) for each in plan.destinations}
+    here = {each for each, path in folders.items() if path and out.is_relative_to(path.resolve())}
+    if not package.destinations or (here and here.isdisjoint(package.destinations)):
         return f"the publish setting of {package} does not name this place"
     return None
 
@@ -116,9 +114,9 @@ def yank(
     subject = f"{listed(sorted(projects))} {version}"
     notes = index.update(change, f"{'Restore' if undo else 'Yank'} {subject}")
     print(*notes, f"{'Restored' if undo else 'Yanked'} {subject} in {index}.", sep="\n")
-    for place in () if is_nightly(version) else plan.places:
-        if place.kind == "pypi":
-            print(f"{place.name} has no call for this. Do the same on its own site.")
+    for each in () if is_nightly(version) else plan.destinations:
+        if not each.kind.takes_labels:  # so it is an index of its own
+            print(f"{each} has no call for this. Do the same on its own site.")
 
 
 def _one_line(reason: str) -> str:
@@ -135,9 +133,7 @@ def _one_line(reason: str) -> str:
     return line
 
 
-def _index_with(
-    plan: Plan, version: Version, out: Path | None
-) -> tuple[FolderIndex | GitIndex, set[str]]:
+def _index_with(plan: Plan, version: Version, out: Path | None) -> tuple[Index, set[str]]:
     """Returns the index that lists the version, and the projects that have it there."""
     stable, nightly = open_index(plan), open_index(replace(plan, nightly=version))
     if out:

@@ -3,31 +3,25 @@
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
-from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.errors import SettingsError, nearest
 from wheelyard.git import Git
-from wheelyard.plan.compatibility import listed
+from wheelyard.index.store import open_index
 from wheelyard.plan.jobs import CiJob, CiTestJob, plan_jobs, plan_test_jobs
-from wheelyard.plan.matrix import Plan
+from wheelyard.plan.matrix import Plan, Scope, Step
 from wheelyard.plan.tags import nightly_of, tag_of
-from wheelyard.release.completing import build_slots, snapshot_of
 from wheelyard.release.nightly import is_due
-from wheelyard.release.outlets import open_index
-from wheelyard.release.state import Release
-from wheelyard.release.stock import Stock
+from wheelyard.release.steps import run_release
 from wheelyard.source.repository import Repository, is_claimed
 from wheelyard.source.versions import current_version
-from wheelyard.testing.report import Results, hashes_of, read_reports
-from wheelyard.testing.runner import run_tests
-from wheelyard.toolchain.cache import Cache
 
 
 def jobs_as_json(plan: Plan, *, tests: bool, event: str = "", tag: str = "") -> str:
     if reason := _reason_to_skip(plan, event, tag):
         print(reason, file=sys.stderr)
         return "[]"
-    if plan.nightly and not is_due(plan, plan.cells):
+    if plan.nightly and not is_due(plan, open_index(plan)):
         return "[]"
     jobs: Sequence[CiJob | CiTestJob] = plan_test_jobs(plan) if tests else plan_jobs(plan)
     return json.dumps(
@@ -67,41 +61,10 @@ def run_job(plan: Plan, name: str) -> None:
     jobs = {job.name: job for job in every}
     if not (job := jobs.get(name)):
         raise SettingsError(f"There is no job {name!r}.", nearest(name, jobs))
-    cells = job.cells if isinstance(job, CiJob) else job.after.cells
-    release, cache = Release.inspect(plan, cells, None), Cache.from_environment()
-    release.repository.require_clean()
-    with cache.in_use(), cache.work_folder() as folder:
-        stock = release.stock(folder)
-        if isinstance(job, CiJob):
-            _build(release, stock, folder)
-        else:
-            _test(release, stock, job)
-    print(f"dist/ has the {'wheels' if isinstance(job, CiJob) else 'test reports'} of {name}.")
-
-
-def _build(release: Release, stock: Stock, folder: Path) -> None:
-    stock.missing = [slot for slot in stock.missing if bool(slot.cell) == bool(release.cells)]
-    release.check_wheels(stock)
-    if stock.missing:
-        with snapshot_of(release) as snapshot:
-            build_slots(release, snapshot, stock.missing, folder)
-
-
-def _test(release: Release, stock: Stock, job: CiTestJob) -> None:
-    if lacking := [slot for slot in stock.missing if not slot.is_sdist]:
-        raise CheckError(
-            f"dist/ lacks {listed(lacking)}.", "Put the build jobs' files there first."
-        )
-    found, failed = read_reports(release.folders), []
-    with snapshot_of(release) as snapshot:
-        for cell, shard in job.shards:
-            if cell.test_obstacle:
-                raise CheckError(f"{cell} cannot be tested here: {cell.test_obstacle}.")
-            wheels = stock.wheels_for(cell)
-            if shard in Results.among(found, cell, hashes_of(wheels), release.source).remaining:
-                (report,) = run_tests(
-                    release.plan, cell, wheels, snapshot.project, release.source, [shard]
-                )
-                failed += [shard.of(cell)] if report.failure else []
-    if failed:
-        raise CheckError(f"The tests failed for {listed(failed)}.")
+    if isinstance(job, CiJob):
+        packages = tuple(each for each in plan.packages if each.is_per_cell == bool(job.cells))
+        scope, made = Scope((Step.BUILD,), job.cells, packages), "wheels"
+    else:
+        scope, made = Scope((Step.TEST,), job.after.cells, shards=job.shards), "test reports"
+    run_release(replace(plan, scope=scope))
+    print(f"dist/ has the {made} of {name}.")

@@ -6,25 +6,22 @@ from rich.filesize import decimal
 
 from wheelyard.console import make_console, make_table
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.files import expected_files
 from wheelyard.plan.matrix import Plan
 from wheelyard.toolchain.cache import Cache, disk_files, total_size
 
 
 def print_plan(plan: Plan) -> None:
     console = make_console()
-    table = make_table("Session", "torch", "GPUs", "Expected file")
+    cells = make_table("Session", "torch", "GPUs")
     for cell in plan.cells:
-        row = (
-            f"build-{cell.session}",
-            cell.torch or "none",
-            listed(cell.archs),
-            cell.expected_file,
-        )
-        table.add_row(*map(str, row))
-    console.print(table, soft_wrap=False)
-    for cells in plan.merges:
-        builds = {f"{cell.target} with torch {cell.torch or 'none'}" for cell in cells}
-        console.print(f"Merged into one wheel for each Python: {listed(sorted(builds))}.")
+        torch = str(cell.torch or "none")
+        cells.add_row(f"build-{cell.session}", torch, listed(cell.archs))
+    files = make_table("File of a release", "Goes to")
+    for each in expected_files(plan):
+        files.add_row(each.pattern, listed(each.destinations))
+    for table in (cells, "", files):
+        console.print(table, soft_wrap=False)
     for cell in plan.cells:
         if cell.obstacle:
             console.print(f"{cell} cannot be built here: {cell.obstacle}.")

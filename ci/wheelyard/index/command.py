@@ -24,7 +24,7 @@ from wheelyard.index.probe import Probe
 from wheelyard.index.records import make_record
 from wheelyard.index.store import FolderIndex
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.packages import check_url
+from wheelyard.plan.destinations import check_url
 from wheelyard.plan.tags import tag_of
 from wheelyard.plan.targets import label_targets
 from wheelyard.toolchain.cache import Cache

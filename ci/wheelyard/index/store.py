@@ -1,12 +1,15 @@
 """Where an index lives: a folder, or a branch of a git repository."""
 
 import itertools
+import posixpath
 import random
+import shutil
 import tempfile
 import time
+import weakref
 from collections.abc import Callable, Collection, Iterator, Set
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from wheelyard.errors import PublishError
@@ -18,7 +21,9 @@ from wheelyard.index.landing import landing_page
 from wheelyard.index.manifest import MANIFEST, Record, encode_manifest, read_manifest
 from wheelyard.index.pages import channel_pages, channels, keeping_channels
 from wheelyard.index.probe import Probe
+from wheelyard.plan.matrix import NIGHTLY, Plan
 from wheelyard.plan.model import Compatibility
+from wheelyard.plan.packages import inner_path
 from wheelyard.process import ProcessError
 
 Change = Callable[[list[Record]], list[Record]]
@@ -102,6 +107,11 @@ class FolderIndex:
     def __str__(self) -> str:
         return str(self.root)
 
+    @property
+    def folder(self) -> Path | None:
+        """This is where it lies on this machine."""
+        return self.root
+
     def records(self) -> list[Record]:
         return with_adopted(self.root, read_manifest(self.root))[0]
 
@@ -113,11 +123,6 @@ class FolderIndex:
     def check_access(self) -> None:
         require_writable(self.root)
 
-    def is_current(self, change: Change) -> bool:
-        """Whether `update` would find nothing to do."""
-        with locked(self.root):
-            return not self.renderer.outdated(self.root, change)[0]
-
     def update(self, change: Change, reason: str) -> list[str]:
         """Returns what the user should know."""
         with locked(self.root):
@@ -126,67 +131,75 @@ class FolderIndex:
 
 @dataclass(frozen=True)
 class GitIndex:
+    """It keeps one clone of the branch, and fetches again only if the branch has moved."""
+
     project: Path
     remote: str
-    """A URL, a path, or the name of one of the project's remotes."""
+    """This is a URL, a path, or the name of one of the project's remotes."""
     branch: str
     path: str
     renderer: Renderer
+    folder: None = None
 
     def __str__(self) -> str:
         return f"the branch {self.branch} of {self.remote.rpartition('@')[2]}"
 
     def records(self) -> list[Record]:
-        with self._checkout() as (_, root):
-            return FolderIndex(root, self.renderer).records()
+        return self._clone().records()
 
     def served_as(self, names: Collection[str]) -> dict[str, str | None]:
-        with self._checkout() as (_, root):
-            return FolderIndex(root, self.renderer).served_as(names)
-
-    def is_current(self, change: Change) -> bool:
-        with self._checkout() as (_, root):
-            return FolderIndex(root, self.renderer).is_current(change)
+        return self._clone().served_as(names)
 
     def update(self, change: Change, reason: str) -> list[str]:
         for attempt in range(_PUSHES):
-            with self._checkout() as (git, root):
-                base = git.resolve("HEAD")
+            root, git = self._clone().root, self._git
+            base = git.resolve("HEAD")
+            try:
                 notes = self.renderer.write(root, change)
                 if not base:
                     (git.folder / ".nojekyll").touch()
                 git("add", "--all", "--force")
-                if not git("status", "--porcelain"):
-                    return notes
-                git("commit", "--quiet", f"--message={reason}")
-                try:
+                if git("status", "--porcelain"):
+                    git("commit", "--quiet", f"--message={reason}")
                     git("push", "--quiet", "origin", f"HEAD:refs/heads/{self.branch}")
-                    return notes
-                except ProcessError:
-                    if self._head(git) == base:  # so it was not another writer
-                        raise
+                return notes
+            except BaseException as error:
+                self._empty()
+                if not isinstance(error, ProcessError) or self._head() == base:
+                    raise  # since it was not another writer
             time.sleep(random.uniform(0, attempt))
         raise PublishError(f"Others keep changing {self}.", "Run the same command again.")
 
     def check_access(self) -> None:
-        """That a commit could be made and pushed."""
-        with self._checkout() as (git, _):
-            git("commit", "--quiet", "--allow-empty", "--message=trial")
-            git(
-                "push",
-                "--quiet",
-                "--dry-run",
-                "--force",
-                "origin",
-                f"HEAD:refs/heads/{self.branch}",
-            )
+        """Checks that a commit could be made and pushed."""
+        self._clone()
+        git, base = self._git, self._git.resolve("HEAD")
+        git("commit", "--quiet", "--allow-empty", "--message=trial")
+        git("push", "--quiet", "--dry-run", "--force", "origin", f"HEAD:refs/heads/{self.branch}")
+        if base:
+            git("reset", "--quiet", "--soft", base)
 
-    def _head(self, git: Git) -> str | None:
-        return git("ls-remote", "origin", f"refs/heads/{self.branch}").partition("\t")[0] or None
+    def _head(self) -> str | None:
+        listing = self._git("ls-remote", "origin", f"refs/heads/{self.branch}")
+        return listing.partition("\t")[0] or None
 
-    @contextmanager
-    def _checkout(self) -> Iterator[tuple[Git, Path]]:
-        """With the project's identity and credentials, which CI keeps in its git settings."""
+    def _clone(self) -> FolderIndex:
+        git, head = self._git, self._head()
+        if head != git.resolve("HEAD"):
+            self._empty()
+            if head:
+                git("fetch", "--quiet", "--depth=1", "origin", f"refs/heads/{self.branch}")
+                git("checkout", "--quiet", "--detach", "FETCH_HEAD")
+        return FolderIndex(git.folder / self.path, self.renderer)
+
+    def _empty(self) -> None:
+        shutil.rmtree(self._git.folder)
+        self._git.folder.mkdir(mode=0o700)
+        self._git("init", "--quiet", "--template=")
+
+    @cached_property
+    def _git(self) -> Git:
+        """It has the project's identity and credentials, which CI keeps in its git settings."""
         own = Git(self.project)
         url = own.ask("remote", "get-url", "--push", "--", self.remote) or self.remote
         url = str(path) if (path := typed_path(url, self.project)).exists() else url
@@ -196,14 +209,32 @@ class GitIndex:
         if self.remote not in (own.ask("remote") or "").split("\n"):
             # A header that names no host is meant for the project's own remotes.
             access = tuple(each for each in access if each[0] != "http.extraheader")
-        with tempfile.TemporaryDirectory() as folder:
-            git = Git(
-                Path(folder),
-                (*identity, ("core.autocrlf", "false")),
-                (*access, ("remote.origin.url", url)),
-            )
-            git("init", "--quiet", "--template=")
-            if self._head(git):
-                git("fetch", "--quiet", "--depth=1", "origin", f"refs/heads/{self.branch}")
-                git("checkout", "--quiet", "--detach", "FETCH_HEAD")
-            yield git, Path(folder, self.path)
+        git = Git(
+            Path(tempfile.mkdtemp()),
+            (*identity, ("core.autocrlf", "false")),
+            (*access, ("remote.origin.url", url)),
+        )
+        weakref.finalize(self, shutil.rmtree, git.folder, ignore_errors=True)
+        git("init", "--quiet", "--template=")
+        return git
+
+
+Index = FolderIndex | GitIndex
+
+
+def open_index(plan: Plan) -> Index:
+    """Returns the index that the settings describe."""
+    settings = plan.settings.index
+    beside = (each.settings.url for each in plan.destinations if each.folder_in(plan.root))
+    url = settings.url or (None if settings.git or settings.path else next(beside, None))
+    # Nightlies have an index of their own, so that no stable channel or page ever lists one.
+    within = NIGHTLY if plan.nightly else ""
+    renderer = Renderer(
+        f"{url.rstrip('/')}/{within}" if url and within else url, plan.settings.compatibility
+    )
+    if settings.git:
+        path = inner_path("index.path", (settings.path or "").lstrip("/"), "the branch")
+        return GitIndex(
+            plan.root, settings.git, settings.branch, posixpath.join(path, within), renderer
+        )
+    return FolderIndex(plan.index_folder / within, renderer)

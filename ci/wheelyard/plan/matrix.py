@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
 
@@ -13,13 +14,16 @@ from wheelyard.plan import compatibility
 from wheelyard.plan.builders import check_platform, exists_on
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
+from wheelyard.plan.destinations import DEFAULT_FOLDER, Destination, plan_destinations
 from wheelyard.plan.expansion import pythons_of, target_cells
 from wheelyard.plan.merges import plan_merges
 from wheelyard.plan.model import Settings
-from wheelyard.plan.packages import DEFAULT_FOLDER, Package, Place, plan_packages, plan_places
+from wheelyard.plan.packages import Package, plan_packages
 from wheelyard.plan.platforms import LINUX, LINUX_ARM, Host, Platform
 from wheelyard.plan.settings import load_settings, words
+from wheelyard.plan.shards import Shard
 from wheelyard.plan.sources import Source
+from wheelyard.plan.tags import nightly_tag, tag_of
 from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python
 
@@ -31,13 +35,33 @@ Comparing = Literal["", "afresh", "by function"]
 """How `invoke compare` builds: with nothing from the cache, or with no inlining in host code."""
 
 
+class Step(Enum):
+    """These are the steps of a release, in their order."""
+
+    BUILD = auto()
+    TEST = auto()
+    TAG = auto()
+    UPLOAD = auto()
+    INDEX = auto()
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A run may do only a part of a release. None stands for all."""
+
+    steps: tuple[Step, ...] = tuple(Step)
+    cells: tuple[Cell, ...] | None = None
+    packages: tuple[Package, ...] | None = None
+    shards: tuple[tuple[Cell, Shard], ...] | None = None
+
+
 @dataclass(frozen=True)
 class Plan:
     root: Path
     settings: Settings
     cells: tuple[Cell, ...]
     """Oldest torch and Python first, since their wheels may also serve the later ones."""
-    places: tuple[Place, ...]
+    destinations: tuple[Destination, ...]
     packages: tuple[Package, ...]
     merges: tuple[frozenset[Cell], ...]
     """Of each set, the cells of one Python make one wheel."""
@@ -46,11 +70,24 @@ class Plan:
     comparing: Comparing = ""
     source: Source | None = None
     """This is built in the place of the working tree at `root`, which still gets all output."""
+    scope: Scope = Scope()
+
+    @property
+    def chosen_cells(self) -> tuple[Cell, ...]:
+        return self.cells if self.scope.cells is None else self.scope.cells
+
+    @property
+    def folders(self) -> list[Path]:
+        """These are the destinations that are on this machine."""
+        return [path for each in self.destinations if (path := each.folder_in(self.root))]
 
     @property
     def dist(self) -> Path:
         """A nightly's files lie apart, or a release of the same commit would find them stray."""
         return self.root / "dist" / (f"{NIGHTLY}/{self.nightly}" if self.nightly else "")
+
+    def tag_of(self, version: Version) -> str:
+        return nightly_tag(version) if self.nightly else tag_of(version)
 
     def toolchain_cell(self, package: Package) -> Cell:
         """The cell whose compilers build a package of the kind "toolchain"."""
@@ -84,15 +121,14 @@ class Plan:
     @property
     def outputs(self) -> list[Path]:
         """Folders that a release writes to, which are no part of the source."""
-        folders = [place.folder_in(self.root) for place in self.places if place.kind == "folder"]
-        return folders if self.settings.index.git else [*folders, self.index_folder]
+        return self.folders if self.settings.index.git else [*self.folders, self.index_folder]
 
     @property
     def index_folder(self) -> Path:
         """This holds the index, unless the settings put that in git."""
-        beside = (place.folder_in(self.root) for place in self.places if place.kind == "folder")
-        path = self.settings.index.path
-        return typed_path(path, self.root) if path else next(beside, self.root / DEFAULT_FOLDER)
+        if path := self.settings.index.path:
+            return typed_path(path, self.root)
+        return next(iter(self.folders), self.root / DEFAULT_FOLDER)
 
     @property
     def sessions(self) -> list[str]:
@@ -151,13 +187,13 @@ def make_plan(
         )
         for cell in target_cells(settings, target, table, each, host, builder)
     ]
-    places = plan_places(settings)
+    destinations = plan_destinations(settings)
     plan = Plan(
         root,
         settings,
         tuple(cells),
-        places,
-        plan_packages(settings, places),
+        destinations,
+        plan_packages(settings, destinations),
         plan_merges(settings.merge, cells),
     )
     for package in plan.packages:

@@ -1,73 +1,45 @@
-"""`invoke nightly`: a release of a dated version, to channels of its own."""
+"""Whether a nightly is due, and the removal of old ones that this project's manifest lists."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from packaging.version import Version
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from wheelyard.errors import CheckError
-from wheelyard.index.manifest import records_of
-from wheelyard.plan.cells import Cell
+from wheelyard.files import files_like
+from wheelyard.index.manifest import EVERY_TARGET, Record, records_of
+from wheelyard.index.store import Index
+from wheelyard.plan.files import expected_files
 from wheelyard.plan.matrix import Plan
-from wheelyard.plan.model import DestinationSettings
-from wheelyard.plan.packages import Place
-from wheelyard.plan.tags import nightly_of, nightly_tag, nightly_version, parse_date
-from wheelyard.release.outlets import open_index
-from wheelyard.release.releasing import release_in_turn
-from wheelyard.release.retention import prune
-from wheelyard.release.state import chosen_cells
-from wheelyard.release.stock import package_of, plan_slots
+from wheelyard.plan.settings import stated_name
+from wheelyard.plan.tags import is_nightly, nightly_of, nightly_tag
+from wheelyard.release.destinations import open_clients
+from wheelyard.release.inventory import named_projects, package_of
+from wheelyard.release.state import Release
 from wheelyard.source.repository import Repository
-from wheelyard.source.versions import released_in, shared_version
+from wheelyard.testing.report import report_files
+from wheelyard.wheel.distribution import Distribution
 
 
-def nightly_plan(plan: Plan, date: str | None) -> Plan:
-    """Returns the plan without PyPI, where no nightly could ever be pruned."""
-    day = parse_date(date)
-    version = nightly_version(shared_version(plan), released_in(Repository(plan).all_tags()), day)
-    places = tuple(each for each in plan.places if each.kind != "pypi")
-    places = places or (Place("folder", "folder", DestinationSettings()),)
-    names = tuple(each.name for each in places)
-    packages = tuple(
-        replace(each, places=names)
-        if each.settings.publish is None
-        else replace(each, places=tuple(name for name in each.places if name in names))
-        for each in plan.packages
-    )
-    return replace(plan, nightly=version, places=places, packages=packages)
-
-
-def run_nightly(
-    plan: Plan, only: str | None, elsewhere: Path | None, *, dry_run: bool, yes: bool
-) -> None:
-    repository = Repository(plan)
-    with nullcontext() if dry_run else repository.releasing():
-        repository.require_clean(list(filter(None, [elsewhere])))
-        if is_due(plan, chosen_cells(plan, only)):
-            release_in_turn(plan, only, elsewhere, dry_run=dry_run, yes=yes)
-        elif not dry_run:  # a run may have been killed between the manifest and the pages
-            open_index(plan).update(lambda records: records, "Finish the nightly's pages")
-        if not dry_run:
-            prune(plan, elsewhere)
-
-
-def is_due(plan: Plan, cells: Sequence[Cell]) -> bool:
-    """False if a nightly of this commit is out. The index comes last, so it tells."""
+def is_due(plan: Plan, index: Index) -> bool:
+    """Returns False if a nightly of this commit is out. The index comes last, so it tells."""
     assert plan.nightly
     repository = Repository(plan)
     commit, tags = repository.git("rev-parse", "HEAD"), _nightlies(repository)
     own = [version for version, tagged in tags.items() if tagged == commit]
-    records = open_index(plan).records() if own else []
-    slots = [each for each in plan_slots(plan, cells) if each.package.places and not each.is_sdist]
+    records = index.records() if own else []
+    wheels = [each for each in expected_files(plan) if each.destinations and not each.is_sdist]
     for version in own:
         listed = [each for each in records_of(records, version) if each.targets]
         owners = {each.name: package_of(plan, each.project) for each in listed}
-        if slots and all(
-            slot.is_among({name for name, owner in owners.items() if owner == slot.package})
-            for slot in slots
+        if wheels and all(
+            wheel.is_among({name for name, owner in owners.items() if owner == wheel.package})
+            for wheel in wheels
         ):
             print(f"{commit[:10]} is already out, as {nightly_tag(version)}.", file=sys.stderr)
             return False
@@ -81,9 +53,97 @@ def is_due(plan: Plan, cells: Sequence[Cell]) -> bool:
 
 
 def _nightlies(repository: Repository) -> dict[Version, str]:
-    """By version, the commit of each."""
+    """Returns the commit of each, by version."""
     return {
         version: commit
         for tag, commit in repository.all_tags().items()
         if (version := nightly_of(tag))
     }
+
+
+def prune(release: Release) -> None:
+    plan = release.plan
+    if keep := plan.settings.keep_nightlies:
+        projects = _own_projects(plan, release.given)
+        own = [
+            each
+            for each in release.index.records()
+            if each.checks
+            and each.project in projects
+            and each.release
+            and is_nightly(each.release)
+        ]
+        for version in _expired(plan, own, keep):
+            _remove(release, version, records_of(own, version))
+    _clear_builds(plan)
+
+
+def _own_projects(plan: Plan, given: Path | None) -> set[str]:
+    """An index may list other repositories' nightlies too. In doubt, none counts as this one's."""
+    named = named_projects(plan)
+    if stated_name(plan.root):
+        return named
+    folders = filter(None, [given, plan.dist.parent])
+    wheels = (path.name for folder in folders for path in files_like(folder, "**/*.whl"))
+    main = {canonicalize_name(name.partition("-")[0]) for name in wheels} - named
+    return named | main if len(main) == 1 else set()
+
+
+def _expired(plan: Plan, own: list[Record], keep: int) -> Iterator[Version]:
+    by_target: dict[str, set[Version]] = defaultdict(set)
+    for record in own:
+        for target in record.targets:
+            by_target[target].update(filter(None, [record.release]))
+    # Counted for each target, so that nights with --only do not empty the other channels.
+    channels = {EVERY_TARGET, *(str(cell.target) for cell in plan.cells)}
+    kept = {version for name in channels for version in sorted(by_target[name])[-keep:]}
+    offered = set().union(*by_target.values())
+    for version in sorted({each.release for each in own if each.release} - kept - {plan.nightly}):
+        if version not in offered or sum(version < each for each in kept) >= keep:
+            yield version
+
+
+def _remove(release: Release, version: Version, records: list[Record]) -> None:
+    """The pages go first, so that no link is dead. The manifest goes last: a rerun reads it."""
+    index, names = release.index, {each.name for each in records}
+
+    def is_chosen(record: Record) -> bool:
+        return bool(record.checks) and record.name in names
+
+    index.update(
+        lambda old: [replace(each, targets=()) if is_chosen(each) else each for each in old],
+        f"Withdraw {version}",
+    )
+    files = {each.name: each.sha256 or "" for each in records}
+    files |= {f"{each.name}.metadata": each.metadata_sha256 or "" for each in records}
+    may_untag = [each.remove(files) for each in open_clients(release.plan, version).values()]
+    if all(may_untag):
+        release.repository.delete_tag(nightly_tag(version))
+    index.update(lambda old: [each for each in old if not is_chosen(each)], f"Remove {version}")
+    print(f"Removed the nightly {version}.")
+
+
+def _clear_builds(plan: Plan) -> None:
+    """Removes what earlier nightlies built in `dist/`, and nothing that people put there."""
+    for folder in plan.dist.parent.glob("*.dev*"):
+        with suppress(InvalidVersion):
+            if plan.nightly and Version(folder.name) < plan.nightly and not folder.is_symlink():
+                _clear(folder)
+
+
+def _clear(folder: Path) -> None:
+    for path in report_files(folder):
+        path.unlink()
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if path.name.endswith((".whl", ".tar.gz")):
+            with suppress(CheckError):
+                if Distribution.read(path).is_stamped:
+                    path.unlink()
+        elif path.is_dir():
+            _remove_if_empty(path)
+    _remove_if_empty(folder)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

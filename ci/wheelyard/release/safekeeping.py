@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 from urllib.request import url2pathname
 
 from wheelyard.errors import CheckError
@@ -14,10 +15,11 @@ from wheelyard.git import Git
 from wheelyard.index.hosting import FILES, locked
 from wheelyard.index.manifest import Record
 from wheelyard.index.pages import is_relative
-from wheelyard.index.store import FolderIndex, GitIndex
+from wheelyard.index.store import GitIndex, Index
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.packages import DEFAULT_FOLDER
+from wheelyard.plan.destinations import DEFAULT_FOLDER
 from wheelyard.plan.tags import tag_of
+from wheelyard.release.state import Release
 from wheelyard.source.checkout import repository_of
 from wheelyard.source.repository import Repository
 from wheelyard.source.versions import released_in
@@ -58,7 +60,13 @@ class Ledger:
     """Keeps a git ref for each version that an index has got, so that its loss would show."""
 
     repository: Repository
-    index: FolderIndex | GitIndex
+    index: Index
+
+    @classmethod
+    def of(cls, release: Release) -> Self | None:
+        """Nightlies have none, since their index is meant to lose them."""
+        is_kept = release.hosts and not release.plan.nightly
+        return cls(release.repository, release.index) if is_kept else None
 
     def add(self, tag: str, commit: str) -> None:
         git, ref = self.repository.git, self._prefix + tag
@@ -84,9 +92,9 @@ class Ledger:
 
     def _is_gone(self, record: Record) -> bool:
         """Only a file that lies beside the index is looked for."""
-        if not isinstance(self.index, FolderIndex) or not is_relative(record.url):
+        if not self.index.folder or not is_relative(record.url):
             return False
-        return not (self.index.root / url2pathname(record.url.partition("?")[0])).exists()
+        return not (self.index.folder / url2pathname(record.url.partition("?")[0])).exists()
 
     @property
     def _prefix(self) -> str:

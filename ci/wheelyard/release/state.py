@@ -1,242 +1,208 @@
-"""A release as it stands: its version and commit, and the files and reports that are there."""
+"""A release as it stands, and the steps that remain. Reading it changes nothing."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import msgspec
 from packaging.version import Version
 
-from wheelyard.errors import CheckError, SettingsError, nearest
+from wheelyard.errors import PublishError, SettingsError
+from wheelyard.index.manifest import Record, records_of
+from wheelyard.index.store import Index, open_index
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
-from wheelyard.plan.matrix import Plan
-from wheelyard.plan.model import DestinationSettings, IndexSettings
-from wheelyard.plan.packages import TESTPYPI, Place
-from wheelyard.plan.settings import words
-from wheelyard.plan.targets import Target
-from wheelyard.release.merging import MERGED, merge_stock
-from wheelyard.release.outlets import tag_for
-from wheelyard.release.stock import Stock, read_files, take_stock
+from wheelyard.plan.destinations import Destination
+from wheelyard.plan.matrix import Plan, Step
+from wheelyard.plan.shards import Shard
+from wheelyard.release.destinations import open_clients
+from wheelyard.release.destinations.base import Client, Upload
+from wheelyard.release.inventory import Inventory, package_of, read_files, take_inventory
 from wheelyard.source.repository import Repository
 from wheelyard.source.versions import current_version
 from wheelyard.testing.report import Report, Results, hashes_of, read_reports
-from wheelyard.wheel.distribution import Distribution
-
-BUILT = "built"
-_HELD = "held"
 
 
 @dataclass(frozen=True)
 class Release:
+    """This says what is released, and has the means to reach where it goes."""
+
     plan: Plan
     repository: Repository
     version: Version
     commit: str
-    source: str
-    """That commit's tree."""
-    cells: Sequence[Cell]
-    elsewhere: Path | None
-    """The folder of wheels that other machines built."""
+    tree: str
+    given: Path | None
+    """This folder has the wheels that other machines built."""
+    clients: Mapping[Destination, Client]
+    index: Index
 
     @classmethod
-    def inspect(cls, plan: Plan, cells: Sequence[Cell], elsewhere: Path | None) -> Self:
-        repository = Repository(plan)
-        version = current_version(plan)
+    def of(cls, plan: Plan, given: Path | None = None) -> Self:
+        repository, version = Repository(plan), current_version(plan)
         # Once there is a tag, the release is of that commit, wherever the branch has gone since.
-        commit = repository.tagged_commit(tag_for(plan, version)) or repository.git(
-            "rev-parse", "HEAD"
-        )
-        source = repository.git("rev-parse", f"{commit}^{{tree}}")
-        if elsewhere and not elsewhere.is_dir():
-            raise SettingsError(f"{elsewhere} is not a folder.")
-        return cls(plan, repository, version, commit, source, cells, elsewhere)
+        commit = repository.tagged_commit(plan.tag_of(version))
+        commit = commit or repository.git("rev-parse", "HEAD")
+        tree = repository.git("rev-parse", f"{commit}^{{tree}}")
+        if given and not given.is_dir():
+            raise SettingsError(f"{given} is not a folder.")
+        clients = open_clients(plan, version)
+        return cls(plan, repository, version, commit, tree, given, clients, open_index(plan))
 
     @property
     def tag(self) -> str:
-        return tag_for(self.plan, self.version)
+        return self.plan.tag_of(self.version)
 
     @property
     def folders(self) -> list[Path]:
-        return [self.plan.dist, *filter(None, [self.elsewhere])]
+        return [self.plan.dist, *filter(None, [self.given])]
 
-    def stock(self, folder: Path, *, hold: bool = True) -> Stock:
-        """`folder` takes the merged wheels, and with `hold`, a private copy of every other file."""
-        given = read_files(self.elsewhere, deep=True) if self.elsewhere else []
-        own = [each for each in read_files(self.plan.dist) if each not in given]
-        if self.elsewhere:  # dist/ adds only what is built here in any case
-            own = [each for each in own if (each.tree, each.version) == (self.source, self.version)]
-        stock = self._stock_of([*given, *own], vouched_for=given)
-        if hold:
-            stock.hold(folder / _HELD)
-        merge_stock(self.plan, stock, folder / MERGED)
-        return stock
+    @property
+    def hosts(self) -> list[Destination]:
+        """These are the destinations that the index links to."""
+        return [each.host for each in self.plan.packages if each.host]
 
-    def restock(self, folder: Path) -> Stock:
-        """Returns what this run has held and built, whatever has become of `dist/` meanwhile."""
-        built, held = read_files(folder / BUILT), read_files(folder / _HELD)
-        files = {each.name: each for each in (*held, *built)}
-        stock = self._stock_of([*files.values()], vouched_for=held)
-        merge_stock(self.plan, stock, folder / MERGED)
-        return stock
+    def does(self, step: Step) -> bool:
+        return step in self.plan.scope.steps
 
-    def _stock_of(
-        self, files: Sequence[Distribution], vouched_for: Sequence[Distribution]
-    ) -> Stock:
-        return take_stock(
-            self.plan, self.cells, files, self.version, self.source, vouched_for=vouched_for
+
+@dataclass(frozen=True)
+class Holdings:
+    """This is what one destination has of the release."""
+
+    destination: Destination
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    is_draft: bool = False
+    may_replace: bool = False
+    error: PublishError | None = None
+    """This is why it could not be read."""
+
+    @classmethod
+    def read(cls, client: Client, projects: Collection[str]) -> Self:
+        try:
+            return cls(
+                client.destination, client.held(projects), client.is_draft(), client.may_replace()
+            )
+        except PublishError as error:
+            return cls(client.destination, error=error)
+
+    def lacking(self, uploads: Sequence[Upload]) -> list[Upload]:
+        """A name that it has published with other bytes is an error."""
+        if self.error:
+            raise self.error
+        lacking = [each for each in uploads if self.hashes.get(each.name) != each.sha256]
+        taken = [each.name for each in lacking if each.name in self.hashes]
+        if taken and not self.may_replace:
+            raise PublishError(
+                f"{self.destination} has {'a draft with' if self.is_draft else 'published'} "
+                f"other bytes as {listed(taken)}.",
+                "Published files never change. Put back the files that were released, or run "
+                "`invoke bump`.",
+            )
+        return lacking
+
+
+@dataclass(frozen=True)
+class Published:
+    """This is the part of the state that others can see, and change."""
+
+    is_tagged: bool = False
+    is_pushed: bool = False
+    records: Sequence[Record] = ()
+    """These are all of the index, of any version and project."""
+    listed: Sequence[Record] = ()
+    """These are the release's own wheels among them."""
+    holdings: Mapping[Destination, Holdings] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, release: Release, inventory: Inventory) -> Self:
+        if not release.does(Step.UPLOAD):
+            return cls()
+        repository, records = release.repository, release.index.records()
+        own = [
+            each
+            for each in records_of(records, release.version)
+            if each.targets and package_of(release.plan, each.project)
+        ]
+        projects = {*inventory.projects, *(each.project for each in own)}
+        return cls(
+            is_tagged=bool(repository.tagged_commit(release.tag)),
+            is_pushed=release.tag in repository.pushed_tags(),
+            records=records,
+            listed=own,
+            holdings={to: Holdings.read(each, projects) for to, each in release.clients.items()},
         )
 
-    def results(self, stock: Stock) -> dict[Cell, Results]:
-        """For each cell that has or needs them. Where nothing can be built, only a command does."""
-        found = read_reports(self.folders)
+
+@dataclass(frozen=True)
+class ReleaseState:
+    release: Release
+    inventory: Inventory
+    reports: Sequence[Report]
+    """The newest comes last."""
+    given_reports: Sequence[Report]
+    published: Published
+
+    @classmethod
+    def read(cls, release: Release) -> Self:
+        plan, version, tree = release.plan, release.version, release.tree
+        given = read_files(release.given, deep=True) if release.given else []
+        own = [each for each in read_files(plan.dist) if each not in given]
+        if release.given:  # dist/ adds only what is built here in any case
+            own = [each for each in own if (each.tree, each.version) == (tree, version)]
+        inventory = take_inventory(plan, [*given, *own], version, tree, vouched_for=given)
+        reports = read_reports(release.folders), read_reports(release.folders[1:])
+        return cls(release, inventory, *reports, Published.read(release, inventory))
+
+    @property
+    def remaining(self) -> list[Step]:
+        """Uploading and indexing always remain, since they also finish what a killed run left."""
+        published, is_built = self.published, not self.inventory.missing
+        done = {
+            Step.BUILD: is_built,
+            Step.TEST: is_built and not self.untested,
+            Step.TAG: published.is_tagged
+            and (published.is_pushed or not self.release.repository.remote),
+        }
+        return [each for each in self.release.plan.scope.steps if not done.get(each)]
+
+    @cached_property
+    def results(self) -> dict[Cell, Results]:
+        """Where nothing can be built or tested, only a cell with a test command needs them."""
+        plan = self.release.plan
+        named = {cell for cell, _ in plan.scope.shards or ()}
         every = (
-            Results.among(found, cell, hashes_of(stock.wheels_for(cell)), self.source)
-            for cell in self.cells
+            Results.among(self.reports, cell, self._hashes_for(cell), self.release.tree)
+            for cell in plan.chosen_cells
         )
         return {
             each.cell: each
             for each in every
             if each.reports
+            or each.cell in named
             or each.cell.options.test_command
             or not (each.cell.obstacle or each.cell.test_obstacle)
         }
 
-    def reports(self, stock: Stock) -> dict[Cell, Report | None]:
-        return {cell: each.passing for cell, each in self.results(stock).items()}
+    @property
+    def untested(self) -> dict[Cell, list[Shard]]:
+        """These are the shards, of those in the plan's scope, that have not passed."""
+        scope = self.release.plan.scope.shards
+        shards = {
+            cell: [each for each in results.remaining if scope is None or (cell, each) in scope]
+            for cell, results in self.results.items()
+        }
+        return {cell: each for cell, each in shards.items() if each}
 
-    def check_wheels(self, stock: Stock) -> None:
-        """That what is missing can be made here, and that nothing is there by mistake."""
-        if stock.stray:
-            raise CheckError(
-                f"These are no files of {self.version}'s plan: "
-                f"{listed(each.path for each in stock.stray)}.",
-                "Remove them, or correct the settings. `invoke plan` lists what is expected.",
-            )
-        if self.elsewhere and stock.stale:
-            raise CheckError(
-                f"These were not built from {self.commit[:10]}, as {self.version}: "
-                f"{listed(each.path for each in stock.stale)}.",
-                "Build them again from that commit, with no changes in the working tree.",
-            )
-        lacking = [
-            slot
-            for slot in stock.missing
-            if slot.cell and (slot.cell.obstacle or (self.elsewhere and not slot.is_sdist))
-        ]
-        if lacking:
-            raise CheckError(
-                f"{self.folders[-1]} lacks {listed(lacking)}, which will not be built here.",
-                "Add what is missing, or leave its target out with --only.",
-            )
-
-    def check_files(self, stock: Stock) -> None:
-        """The wheels, and that each cell is tested or can be."""
-        self.check_wheels(stock)
-        # Testing again here, perhaps without a GPU, must not overrule another machine's failure.
-        for report in read_reports(self.folders[1:]):
-            if (
-                report.failure
-                and report.source == self.source
-                and report.cell in map(str, self.cells)
-            ):
-                raise CheckError(
-                    f"The tests failed for {report.shard.of(report.cell)} on another machine. "
-                    f"{report.failure}",
-                    "Nothing was published.",
-                )
-        for results in self.results(stock).values() if self.elsewhere else ():
-            # A shard that died there must not be made up for here.
-            if results.count > 1 and results.problem:
-                raise CheckError(results.problem, "Nothing was published.")
-        untested = [cell for cell, report in self.reports(stock).items() if not report]
-        if impossible := [cell for cell in untested if cell.test_obstacle]:
-            raise CheckError(
-                f"There is no passing test report for {listed(impossible)}, which cannot be tested "
-                "here.",
-                'Add the reports, or set test-command = "" for that target.',
-            )
-        if (stock.missing or untested) and self.repository.git.resolve(
-            "HEAD^{tree}"
-        ) != self.source:
-            raise CheckError(
-                f"{self.tag} is on {self.commit[:10]}, which is not what is checked out.",
-                "For a new release, run `invoke bump`. To finish that one, run `git switch "
-                f"--detach {self.tag}`.",
-            )
-
-    def check_routes(self) -> None:
-        """That every planned wheel has somewhere to go."""
-        if not any(package.places for package in self.plan.packages):
-            raise SettingsError(
-                "No package has a destination"
-                + " that takes nightlies" * bool(self.plan.nightly)
-                + ".",
-                "Name one in publish.",
-            )
-        kinds = {place.name: place.kind for place in self.plan.places}
-        for package in self.plan.packages:
-            own = {kinds[name] for name in package.places}
-            if "pypi" in own and package.is_per_cell and not self.plan.default_target:
-                raise SettingsError(
-                    f"PyPI takes the wheels of one target of {package}.",
-                    "Name it in default-target.",
-                )
-            merged = {
-                cell
-                for cells in self.plan.merges
-                if self.plan.default_target in {each.target for each in cells}
-                for cell in cells
-            }
-            homeless = {
-                str(cell.target)
-                for cell in {*self.cells} - merged
-                if cell.target != self.plan.default_target
-            }
-            if own == {"pypi"} and package.is_per_cell and homeless:
-                raise SettingsError(
-                    f"PyPI takes only the default target, so {listed(sorted(homeless))} of "
-                    f"{package} would go nowhere.",
-                    "Add a github or folder destination, or pass --only.",
-                )
-
-
-def chosen_cells(plan: Plan, only: str | None) -> Sequence[Cell]:
-    known = {cell.target for cell in plan.cells}
-    targets = set(map(Target.parse, words([only]))) if only else known
-    if not targets:
-        raise SettingsError(f"--only {only!r} names no target.", nearest("", map(str, known)))
-    for unknown in sorted(targets - known):
-        raise SettingsError(
-            f"{unknown} is not one of the targets.", nearest(str(unknown), map(str, known))
-        )
-    for merged in ({cell.target for cell in cells} for cells in plan.merges):
-        if merged & targets and merged - targets:
-            raise SettingsError(
-                f"{listed(sorted(merged))} are merged into one wheel.", "Name them all in --only."
-            )
-    return [cell for cell in plan.cells if cell.target in targets]
-
-
-def for_testpypi(plan: Plan) -> tuple[Plan, str]:
-    """Returns the plan with TestPyPI in the place of PyPI, and the targets that would go there."""
-    named = next((each for each in plan.places if each.name == TESTPYPI), None)
-    place = named or Place(TESTPYPI, "pypi", DestinationSettings())
-    if place.kind != "pypi":
-        raise SettingsError(f'For a trial, destinations.{TESTPYPI} must be of kind = "pypi".')
-    public = {each.name for each in plan.places if each.kind == "pypi" and each.is_public}
-    packages = tuple(
-        replace(each, places=(place.name,) if public.intersection(each.places) else ())
-        for each in plan.packages
-    )
-    if not any(each.places for each in packages):
-        raise SettingsError(
-            "A trial uploads what a release would send to PyPI, and that is nothing.",
-            "To publish there, add [tool.wheelyard.destinations.pypi].",
-        )
-    settings = msgspec.structs.replace(plan.settings, index=IndexSettings(), remote=None)
-    default = [cell for cell in plan.cells if cell.target == plan.default_target]
-    merged = [cell for cells in plan.merges if cells.intersection(default) for cell in cells]
-    targets = ",".join({str(cell.target) for cell in (*default, *merged)})
-    return replace(plan, settings=settings, places=(place,), packages=packages), targets
+    def _hashes_for(self, cell: Cell) -> dict[str, str]:
+        """A merged wheel has no hash until it is made, so the last report's stands in for it."""
+        inventory, own = self.inventory, (str(cell), self.release.tree)
+        hashes = hashes_of(inventory.wheels_for(cell))
+        last = next((each for each in self.reports[::-1] if (each.cell, each.source) == own), None)
+        for wheel in inventory.unmerged:
+            if last and cell in wheel.cells and {*wheel.parts} <= inventory.found.keys():
+                hashes |= {
+                    name: each for name, each in last.wheels.items() if wheel.is_among([name])
+                }
+        return hashes

@@ -1,119 +1,84 @@
-"""What is done of a release and what remains, from git and the destinations themselves."""
+"""What is done of a release and what remains, as a table."""
 
+import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from wheelyard.audit.findings import some
 from wheelyard.audit.report import print_rows
 from wheelyard.console import make_console
 from wheelyard.errors import PublishError
-from wheelyard.index.manifest import Record, records_of
-from wheelyard.plan.matrix import Plan
-from wheelyard.release.destinations.base import Destination
-from wheelyard.release.outlets import open_destinations, open_index
-from wheelyard.release.shipment import Shipment
-from wheelyard.release.state import Release, chosen_cells
-from wheelyard.release.stock import Stock, package_of
+from wheelyard.release.destinations.base import Upload
+from wheelyard.release.staging import loses_label
+from wheelyard.release.state import Holdings, ReleaseState
 from wheelyard.source.checkout import changes
-from wheelyard.toolchain.cache import Cache
 
 
-def show_status(plan: Plan, only: str | None, elsewhere: Path | None) -> None:
-    release = Release.inspect(plan, chosen_cells(plan, only), elsewhere)
-    with Cache.from_environment().work_folder() as folder:
-        stock, shipment = (
-            release.stock(folder, hold=False),
-            Shipment(plan, open_destinations(plan, release.version), folder),
-        )
-        shipment.pack(stock)
-        print_status(release, stock, shipment)
-
-
-def print_status(release: Release, stock: Stock, shipment: Shipment) -> None:
-    console = make_console()
+def print_status(state: ReleaseState) -> None:
+    console, release = make_console(), state.release
     console.print(f"Release {release.version}, of the commit {release.commit[:10]}", style="bold")
-    print_rows(console, _rows(release, stock, shipment))
+    print_rows(console, _rows(state))
 
 
-def _rows(release: Release, stock: Stock, shipment: Shipment) -> Iterator[tuple[str, str]]:
-    plan, repository = release.plan, release.repository
-    changed = changes(plan.root, [*plan.outputs, *release.folders])
+def _rows(state: ReleaseState) -> Iterator[tuple[str, str]]:
+    release, inventory = state.release, state.inventory
+    changed = changes(release.plan.root, [*release.plan.outputs, *release.folders])
     yield "tree", f"to commit: {some(tuple(changed))}" if changed else "clean"
-    yield (
-        "build",
-        _progress(
-            len(stock.found | stock.unmerged), stock.missing, "planned files are here", "to build"
-        ),
-    )
-    for title, files in (("stale", stock.stale), ("stray", stock.stray)):
+    built = len(inventory.parts) - len(inventory.missing)
+    yield "build", _progress(built, inventory.missing, "planned files are here", "to build")
+    for title, files in (("stale", inventory.stale), ("stray", inventory.stray)):
         yield "", f"{title}: {some(tuple(each.name for each in files))}" if files else ""
-    reports = release.reports(stock)
-    untested = [cell for cell, report in reports.items() if not report]
-    verb = (
-        "to test"
-        if any(cell.options.test_command for cell in reports)
-        else "to import (there is no test-command)"
-    )
-    yield "test", _progress(len(reports) - len(untested), untested, "cells have a report", verb)
-    tag = "made" if repository.tagged_commit(release.tag) else "to make"
-    if repository.remote:
-        is_pushed = release.tag in repository.pushed_tags()
-        tag += f"; {'on' if is_pushed else 'to push to'} {repository.remote}"
-    if repository.git.resolve("HEAD") != release.commit:
-        tag += ". Later commits are not in it: `invoke bump` starts their release"
-    yield "tag", f"{release.tag} {tag}"
-    index = open_index(plan)
-    listed = [
-        each
-        for each in records_of(index.records(), release.version)
-        if each.targets and package_of(plan, each.project)
+    has_command = any(cell.options.test_command for cell in state.results)
+    verb = "to test" if has_command else "to import (there is no test-command)"
+    tested = len(state.results) - len(state.untested)
+    yield "test", _progress(tested, [*state.untested], "cells have a report", verb)
+    yield "tag", _tag(state)
+    for destination, holdings in state.published.holdings.items():
+        yield str(destination), _uploads(state, holdings)
+    if release.hosts:
+        yield "index", _listing(state)
+
+
+def _tag(state: ReleaseState) -> str:
+    release, published = state.release, state.published
+    text = f"{release.tag} {'made' if published.is_tagged else 'to make'}"
+    if remote := release.repository.remote:
+        text += f"; {'on' if published.is_pushed else 'to push to'} {remote}"
+    if release.repository.git.resolve("HEAD") != release.commit:
+        text += ". Later commits are not in it: `invoke bump` starts their release"
+    return text
+
+
+def _uploads(state: ReleaseState, holdings: Holdings) -> str:
+    """A file that is ready as it will be sent counts by its hash, and any other by its name."""
+    to, ready = holdings.destination, state.inventory.ready
+    own = [each for each in state.inventory.expected if to in each.destinations]
+    files = dict.fromkeys(ready[each] for each in own if each in ready)
+    unchanged = [
+        Upload(each.path, each.project, each.sha256) for each in files if not loses_label(each, to)
     ]
-    for destination in shipment.destinations.values():
-        yield str(destination), _uploads(release, stock, shipment, destination, listed)
-    if any(each.place.kind != "pypi" for each in shipment.destinations.values()):
-        names = {each.name for each in listed}
-        unlisted = [
-            each.file.name
-            for each in shipment.parcels
-            if each.is_indexed and each.file.name not in names
-        ]
-        coming = [
-            slot
-            for slot in (*stock.missing, *stock.unmerged)
-            if not slot.is_sdist and not slot.is_among(names)
-        ]
-        yield (
-            "index",
-            _progress(
-                len(listed), [*unlisted, *coming], f"wheels are listed in {index}", "to list"
-            ),
-        )
-
-
-def _uploads(
-    release: Release,
-    stock: Stock,
-    shipment: Shipment,
-    destination: Destination,
-    listed: list[Record],
-) -> str:
     try:
-        pending = [each.name for each in shipment.pending(destination)]
+        lacking = [each.name for each in holdings.lacking(unchanged)]
     except PublishError as error:
         return str(error).splitlines()[0]
-    projects = {*(each.project for each in listed), *(each.project for each in stock.files)}
-    held = {name for name in destination.held(projects) if not name.endswith(".metadata")}
-    is_pypi = destination.place.kind == "pypi"
-    coming = [
-        slot
-        for slot in (*stock.missing, *stock.unmerged)
-        if str(destination) in slot.package.places
-        and not (is_pypi and slot.cell and slot.cell.target != release.plan.default_target)
-        and not slot.is_among(held)
-    ]
-    remaining = [*(name for name in pending if not name.endswith(".metadata")), *coming]
-    text = _progress(len(held - {*pending}), remaining, "files are there", "to upload")
-    return text + "; the draft is to be published" * (destination.is_draft() and bool(held))
+    held = {name for name in holdings.hashes if not name.endswith(".metadata")}
+    renamed = (re.sub(r"\+[^-]+", "", each.name) for each in files if loses_label(each, to))
+    lacking += [name for name in renamed if name not in held]
+    coming = [each for each in own if each not in ready and not each.is_among(held)]
+    text = _progress(len(held - {*lacking}), [*lacking, *coming], "files are there", "to upload")
+    return text + "; the draft is to be published" * (holdings.is_draft and bool(held))
+
+
+def _listing(state: ReleaseState) -> str:
+    ready, names = state.inventory.ready, {each.name for each in state.published.listed}
+    wheels = (each for each in state.inventory.expected if each.package.host and not each.is_sdist)
+    remaining = {
+        ready[each].name if each in ready else str(each): None
+        for each in wheels
+        if (ready[each].name not in names if each in ready else not each.is_among(names))
+    }
+    return _progress(
+        len(names), [*remaining], f"wheels are listed in {state.release.index}", "to list"
+    )
 
 
 def _progress(done: int, remaining: Sequence[object], state: str, verb: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from wheelyard.errors import CheckError, SettingsError, nearest
 from wheelyard.files import sha256_of
 from wheelyard.git import Git
-from wheelyard.plan.packages import DEFAULT_FOLDER
+from wheelyard.plan.destinations import DEFAULT_FOLDER
 from wheelyard.plan.tags import TAG_PREFIX
 from wheelyard.process import ProcessError
 from wheelyard.toolchain.cache import CACHE_TAG

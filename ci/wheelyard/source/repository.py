@@ -47,8 +47,8 @@ class Repository:
     @property
     def remote(self) -> str | None:
         """The tag is pushed to this remote. A GitHub release needs it there."""
-        on_github = any(place.kind == "github" for place in self.plan.places)
-        return self.plan.settings.remote or ("origin" if on_github else None)
+        is_needed = any(each.kind.needs_pushed_tag for each in self.plan.destinations)
+        return self.plan.settings.remote or ("origin" if is_needed else None)
 
     def require_clean(self, outputs: Sequence[Path] = ()) -> None:
         if found := changes(self.plan.root, [*self.plan.outputs, *outputs]):

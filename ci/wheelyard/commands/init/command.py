@@ -20,8 +20,8 @@ from wheelyard.console import confirm, printable
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.files import read_bytes, rewrite_together
 from wheelyard.git import Git
+from wheelyard.plan.destinations import DEFAULT_FOLDER
 from wheelyard.plan.matrix import Plan, load_plan, make_plan
-from wheelyard.plan.packages import DEFAULT_FOLDER
 from wheelyard.plan.platforms import Host
 from wheelyard.plan.settings import has_settings, parse_settings
 from wheelyard.source.checkout import repository_of

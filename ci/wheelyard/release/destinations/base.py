@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelyard.errors import PublishError
-from wheelyard.plan.packages import Place
+from wheelyard.plan.destinations import Destination
 
 
 @dataclass(frozen=True)
@@ -23,23 +23,25 @@ class Upload:
         return self.path.name
 
 
-class Destination(ABC):
-    """For one version. Every method that changes something can be repeated."""
+class Client(ABC):
+    """It serves one destination and version. Any method that changes something can be repeated."""
 
-    def __init__(self, place: Place, version: Version, tag: str, usual: Sequence[str] = ()) -> None:
+    def __init__(
+        self, destination: Destination, version: Version, tag: str, usual: Sequence[str] = ()
+    ) -> None:
         """`usual` names the variables of other tools whose token is meant for this destination."""
-        self.place, self.version, self.tag, self._usual = place, version, tag, usual
+        self.destination, self.version, self.tag, self._usual = destination, version, tag, usual
 
     def __str__(self) -> str:
-        return self.place.name
+        return self.destination.name
 
     @property
     def token_variables(self) -> str:
-        return " or ".join([*self._usual, self.place.token_variable])
+        return " or ".join([*self._usual, self.destination.token_variable])
 
     @property
     def token(self) -> str | None:
-        names = (self.place.token_variable, *self._usual)
+        names = (self.destination.token_variable, *self._usual)
         token = next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
         if token and not (token.isascii() and token.isprintable()):
             raise PublishError(f"The token for {self} has a line break or another stray character.")
@@ -47,14 +49,14 @@ class Destination(ABC):
 
     @abstractmethod
     def check_access(self) -> None:
-        """That the credentials are there, and as far as can be told, that they work."""
+        """Checks that the credentials are there, and as far as can be told, that they work."""
 
     @abstractmethod
     def held(self, projects: Collection[str]) -> dict[str, str]:
-        """The hash of each file of this version that it has, by name."""
+        """Returns the hash of each file of this version that it has, by name."""
 
     def is_draft(self) -> bool:
-        """Whether users cannot yet see what it holds."""
+        """Says whether users cannot yet see what it holds."""
         return False
 
     def may_replace(self) -> bool:
@@ -65,25 +67,25 @@ class Destination(ABC):
         """Checks that a tag which is pushed to `url` would reach it, if it goes by tags."""
 
     def check_room(self, uploads: Sequence[Upload]) -> None:  # noqa: B027
-        """That it would take these new files."""
+        """Checks that it would take these new files."""
 
     def check_tag(self, commit: str) -> None:  # noqa: B027
-        """That the pushed tag has reached it, if it goes by tags."""
+        """Checks that the pushed tag has reached it, if it goes by tags."""
 
     @abstractmethod
     def upload(self, upload: Upload) -> None: ...
 
     def publish(self, notes: str) -> None:  # noqa: B027
-        """Make the files visible, if uploading has not."""
+        """Makes the files visible, if uploading has not."""
 
     @abstractmethod
     def served_sha256(self, upload: Upload) -> str | None:
-        """Of what a user gets."""
+        """Returns the hash of what a user gets."""
 
     def remove(self, files: Mapping[str, str]) -> bool:
         """Deletes the files with these names and hashes. Says whether the tag may go too."""
         raise PublishError(f"Nothing can be removed from {self}.")
 
     def base_url(self, index_root: Path | None) -> str | None:
-        """What an index puts before a file's name; None if no index links here."""
+        """Returns what an index puts before a file's name, or None if no index links here."""
         return None

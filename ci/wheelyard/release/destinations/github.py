@@ -14,8 +14,8 @@ from packaging.version import Version
 from wheelyard import web
 from wheelyard.errors import PublishError
 from wheelyard.index.hosting import file_url
-from wheelyard.plan.packages import Place
-from wheelyard.release.destinations.base import Destination, Upload
+from wheelyard.plan.destinations import GITHUB, Destination
+from wheelyard.release.destinations.base import Client, Upload
 
 Json = dict[str, Any]
 
@@ -25,28 +25,30 @@ _MAX_NOTES = 120_000
 _BEGIN, _END = "<!-- wheelyard -->", "<!-- /wheelyard -->"
 
 
-def _api(place: Place) -> str:
-    return (place.settings.url or _API).rstrip("/")
+def _api(destination: Destination) -> str:
+    return (destination.settings.url or _API).rstrip("/")
 
 
-class GitHub(Destination):
-    def __init__(self, place: Place, version: Version, tag: str, named: Sequence[Place]) -> None:
+class GitHub(Client):
+    def __init__(
+        self, destination: Destination, version: Version, tag: str, named: Sequence[Destination]
+    ) -> None:
         """`named` are the destinations in the settings. GITHUB_TOKEN is for one server only."""
-        servers = {_api(each) for each in named if each.kind == "github"}
+        servers = {_api(each) for each in named if each.kind is GITHUB}
         issuer = os.environ.get("GITHUB_API_URL") or (min(servers) if len(servers) == 1 else _API)
-        is_issuer = issuer.rstrip("/") == _api(place)
-        super().__init__(place, version, tag, ["GITHUB_TOKEN", "GH_TOKEN"] * is_issuer)
+        is_issuer = issuer.rstrip("/") == _api(destination)
+        self._name = destination.settings.repository or ""
+        super().__init__(destination, version, tag, ["GITHUB_TOKEN", "GH_TOKEN"] * is_issuer)
 
     def check_access(self) -> None:
         if not self.token:
             raise PublishError(f"There is no token for {self}.", f"Set {self.token_variables}.")
-        name = self.place.settings.repository
         if self._repository["private"]:
-            raise PublishError(f"{name} is private, so pip could not download its release files.")
+            raise PublishError(f"{self._name} is private, so pip could not download its release files.")
         # A workflow's token is told that it has no permission at all, which says nothing.
         permissions = self._repository.get("permissions", {})
         if permissions.get("pull") and not permissions.get("push"):
-            raise PublishError(f"The token for {self} cannot write to {name}.")
+            raise PublishError(f"The token for {self} cannot write to {self._name}.")
 
     def held(self, projects: Collection[str]) -> dict[str, str]:
         self._forget()
@@ -64,13 +66,13 @@ class GitHub(Destination):
         page = self._repository["html_url"]
         host = re.escape(urlsplit(page).hostname or "")
         found = re.search(rf"[/@]{host}[:/](?:.*/)?([\w.-]+/[\w.-]+?)(?:\.git)?/?$", url)
-        if not found or found[1].lower() == (self.place.settings.repository or "").lower():
+        if not found or found[1].lower() == self._name.lower():
             return
         # A repository that was renamed still answers to its old name.
-        other = self._call("GET", f"{_api(self.place)}/repos/{found[1]}", may_lack=True)
+        other = self._call("GET", f"{_api(self.destination)}/repos/{found[1]}", may_lack=True)
         if not other.is_success or other.json()["html_url"] != page:
             raise PublishError(
-                f"The tag would be pushed to {found[1]}, not to {self.place.settings.repository}.",
+                f"The tag would be pushed to {found[1]}, not to {self._name}.",
                 "Set remote to the git remote of that repository.",
             )
 
@@ -93,7 +95,7 @@ class GitHub(Destination):
         response = self._call("GET", f"{self._url}/commits/tags/{self.tag}", may_lack=True)
         if not response.is_success or response.json()["sha"] != commit:
             raise PublishError(
-                f"{self.place.settings.repository} does not have {self.tag} on {commit[:10]}.",
+                f"{self._name} does not have {self.tag} on {commit[:10]}.",
                 "Set remote to the git remote of that repository.",
             )
 
@@ -181,7 +183,7 @@ class GitHub(Destination):
 
     @property
     def _url(self) -> str:
-        return f"{_api(self.place)}/repos/{self.place.settings.repository}"
+        return f"{_api(self.destination)}/repos/{self._name}"
 
     @cached_property
     def _repository(self) -> Json:

@@ -20,8 +20,8 @@ from packaging.version import Version
 from wheelyard import credentials, process, web
 from wheelyard.errors import PublishError
 from wheelyard.index.adoption import read_links
-from wheelyard.plan.packages import TESTPYPI, Place
-from wheelyard.release.destinations.base import Destination, Upload
+from wheelyard.plan.destinations import PYPI, TESTPYPI, Destination
+from wheelyard.release.destinations.base import Client, Upload
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.5"
 _OPEN_FOR = timedelta(days=14)
@@ -47,33 +47,37 @@ class _Listed:
         return None
 
 
-def _urls(place: Place) -> tuple[str, str]:
+def _urls(destination: Destination) -> tuple[str, str]:
     """Returns the address for uploads, and that of the simple index."""
     from twine.repository import TEST_WAREHOUSE, WAREHOUSE_WEB
     from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
 
     upload, site = (
         (TEST_REPOSITORY, TEST_WAREHOUSE)
-        if place.name == TESTPYPI
+        if destination.name == TESTPYPI
         else (DEFAULT_REPOSITORY, WAREHOUSE_WEB)
     )
-    return place.settings.url or upload, place.settings.index_url or f"{site}simple"
+    return destination.settings.url or upload, destination.settings.index_url or f"{site}simple"
 
 
-def _is_twines_own(place: Place, named: Sequence[Place]) -> bool:
+def _is_twines_own(destination: Destination, named: Sequence[Destination]) -> bool:
     """Says whether twine's variables can only be meant for this destination."""
-    if [each for each in named if each.kind == "pypi"] != [place]:
+    if [each for each in named if each.kind is PYPI] != [destination]:
         return False
     if url := os.environ.get("TWINE_REPOSITORY_URL"):
-        return url.rstrip("/") == _urls(place)[0].rstrip("/")
-    return (os.environ.get("TWINE_REPOSITORY") or place.name) == place.name
+        return url.rstrip("/") == _urls(destination)[0].rstrip("/")
+    return (os.environ.get("TWINE_REPOSITORY") or destination.name) == destination.name
 
 
-class PackageIndex(Destination):
-    def __init__(self, place: Place, version: Version, tag: str, named: Sequence[Place]) -> None:
+class PackageIndex(Client):
+    def __init__(
+        self, destination: Destination, version: Version, tag: str, named: Sequence[Destination]
+    ) -> None:
         """`named` are the destinations in the settings, which a trial's may not be among."""
-        super().__init__(place, version, tag, ["TWINE_PASSWORD"] * _is_twines_own(place, named))
-        self._upload_url, self._index_url = _urls(place)
+        super().__init__(
+            destination, version, tag, ["TWINE_PASSWORD"] * _is_twines_own(destination, named)
+        )
+        self._upload_url, self._index_url = _urls(destination)
 
     def check_access(self) -> None:
         if not self._secrets:
@@ -108,7 +112,7 @@ class PackageIndex(Destination):
                 )
             used = sum(each.size for each in listed)
             new = sum(each.path.stat().st_size for each in uploads if each.project == project)
-            if used and used + new > _PROJECT_LIMIT and not self.place.settings.size_limit:
+            if used and used + new > _PROJECT_LIMIT and not self.destination.settings.size_limit:
                 raise PublishError(
                     f"{project} would have {used + new:,} bytes on {self}, which allows 10 GiB.",
                     f"Ask for higher limits, and then set destinations.{self}.size-limit.",
@@ -154,16 +158,16 @@ class PackageIndex(Destination):
         """These are the password, or else what twine exchanges for one in trusted publishing."""
         if self.token:
             return {"TWINE_PASSWORD": self.token}
-        return {} if self.place.settings.url else credentials.named(_TRUSTED_PUBLISHING)
+        return {} if self.destination.settings.url else credentials.named(_TRUSTED_PUBLISHING)
 
     @property
     def _username(self) -> str:
         usual = os.environ.get("TWINE_USERNAME") if self._usual else None
-        return self.place.settings.username or usual or "__token__"
+        return self.destination.settings.username or usual or "__token__"
 
     def _auth(self, url: str) -> tuple[str, str] | None:
         """A private repository wants the password for reading too. No other host gets it."""
-        own = self.place.settings.url
+        own = self.destination.settings.url
         is_own = own and urlsplit(url)[:2] == urlsplit(own)[:2]
         return (self._username, self.token) if is_own and self.token else None
 
