@@ -76,8 +76,7 @@ class _Object:
         """Returns 0 for a symbol that is in none."""
         index: int = self.symbols[symbol][2]
         if index == _LARGE:
-            (index,) = struct.unpack_from("<I", self.large, 4 * symbol)
-            return index
+            return int.from_bytes(self.large[4 * symbol : 4 * symbol + 4], "little")
         return index if index < _RESERVED else 0
 
     def target(self, symbol: int, addend: int) -> str:
