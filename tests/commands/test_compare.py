@@ -26,6 +26,7 @@ def run(self, run=compilation._Compilation.run):
     return run(self)
 compilation._Compilation.run = run
 inputs.Inputs.lookups, inputs._PRECOMPILED = lookups, ()
+inputs.Found.is_complete = lambda *_: True
 """
 DROPS_CONVERSIONS = """
 from wheelyard.compiler.narrow import catalog

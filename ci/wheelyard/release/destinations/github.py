@@ -44,7 +44,9 @@ class GitHub(Client):
         if not self.token:
             raise PublishError(f"There is no token for {self}.", f"Set {self.token_variables}.")
         if self._repository["private"]:
-            raise PublishError(f"{self._name} is private, so pip could not download its release files.")
+            raise PublishError(
+                f"{self._name} is private, so pip could not download its release files."
+            )
         # A workflow's token is told that it has no permission at all, which says nothing.
         permissions = self._repository.get("permissions", {})
         if permissions.get("pull") and not permissions.get("push"):
