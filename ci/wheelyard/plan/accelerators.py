@@ -6,14 +6,14 @@ reader of its GPU code.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from wheelyard.plan.archs import CudaArch, GpuArch, HipArch
 from wheelyard.plan.platforms import LINUX, LINUX_ARM, WINDOWS, Platform
 
 
-@dataclass(frozen=True, kw_only=True)
-class Spelling:
+class Spelling(Struct, frozen=True, kw_only=True):
     """Says how the version follows the prefix in a label."""
 
     pattern: str
@@ -23,8 +23,7 @@ class Spelling:
     """Without a separator, the major version has this many digits, or else all but the last."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Toolkit:
+class Toolkit(Struct, frozen=True, kw_only=True):
     """Describes the vendor's compiler and what it compiles for."""
 
     name: str
@@ -47,8 +46,7 @@ class Toolkit:
     """The audit reports on these even if the wheel was not built for them."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Libraries:
+class Libraries(Struct, frozen=True, kw_only=True):
     """Names the vendor's libraries by their stems, such as `cudart` for `libcudart.so.12`."""
 
     pattern: str = ""
@@ -61,7 +59,7 @@ class Libraries:
     """These have the toolkit's major version as their own."""
     runtime: str | None = None
     """This one can be linked statically."""
-    packages: Mapping[str, str] = field(default_factory=dict)
+    packages: Mapping[str, str] = {}
     """This names the Python package of each library that is not named after it."""
     metapackage: str | None = None
     """This Python package installs them all."""
@@ -70,8 +68,7 @@ class Libraries:
     have_no_cxx_symbols: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Accelerator:
+class Accelerator(Struct, frozen=True, kw_only=True):
     prefix: str
     """Its labels start with this."""
     title: str
@@ -86,7 +83,7 @@ class Accelerator:
     """wheelyard can build and test its wheels. Otherwise it releases wheels built elsewhere."""
     toolkit: Toolkit | None = None
     """The compatibility table lists the versions of torch only for those that have one."""
-    libraries: Libraries = field(default_factory=Libraries)
+    libraries: Libraries = Libraries()
     has_driver_version: bool = False
     """The loader of variants can ask the driver for its version, and so needs no torch."""
     in_skip_reasons: str = ""
