@@ -33,6 +33,13 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", *session.posargs)
 
 
+@nox.session(name="tests-quick", default=False)
+def tests_quick(session: nox.Session) -> None:
+    """Run the tests that need no torch or compiler, in under a minute"""
+    session.install("-e", "./ci[test]")
+    session.run("pytest", "-m", "quick and not long", *session.posargs)
+
+
 @nox.session(name="tests-long", default=False)
 def tests_long(session: nox.Session) -> None:
     """Run the slow tests: further targets, cibuildwheel, aarch64 under qemu, and Redis"""

@@ -6,6 +6,20 @@ from projects import Project
 
 pytest_plugins = ["compiled", "release_fixtures"]
 
+# These need no torch or compiler, but for their tests that ask for the fixture `job`.
+QUICK = (
+    "plan/*",
+    "source/test_bump.py",
+    "source/test_snapshot.py",
+    "source/test_version_sources.py",
+    "index/test_index.py",
+    "release/test_pypi_rules.py",
+    "audit/test_archive.py",
+    "variants/test_loader.py",
+    "compiler/test_budget.py",
+    "toolchain/test_cache.py",
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_object_cache(tmp_path_factory):
@@ -26,6 +40,17 @@ def project(tmp_path, monkeypatch):
     return Project(tmp_path / "my projéct")
 
 
+@pytest.fixture(autouse=True)
+def _no_toolchain_for_a_quick_test(request, tmp_path_factory, monkeypatch):
+    if not request.node.get_closest_marker("quick"):
+        yield
+        return
+    cache = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("WHEELYARD_CACHE", str(cache))
+    yield
+    assert not [*cache.glob("entries/*")], "It fetched a toolchain, so it is not quick."
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that neither worker is left alone with one at the end."""
@@ -34,3 +59,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "long":
             item.add_marker(pytest.mark.long)
+        elif any(map(item.path.match, QUICK)) and "job" not in item.fixturenames:
+            item.add_marker(pytest.mark.quick)

@@ -16,10 +16,10 @@ from wheelyard.toolchain.environment import Uv, read_environment
 from wheelyard.toolchain.requests import environment_request
 
 TARGET = """
-[tool.wheelyard.compatibility.torch."2.10"]
-targets = ["cu128", "rocm6.1"]
+[tool.wheelyard.compatibility.torch."2.11"]
+targets = ["cu130", "rocm6.1"]
 [tool.wheelyard.targets."rocm6.1"]
-torch = ["2.10.0"]
+torch = ["2.11.0"]
 archs = ["gfx90a", "gfx942", "gfx1100"]
 toolkit = "{}"
 [tool.pytest.ini_options]"""
@@ -65,7 +65,7 @@ def rocm(llvm, job, tmp_path):
 @pytest.fixture
 def rocm_torch(job, monkeypatch):
     cpu = job("cpu")
-    cell = replace(cpu.cell, torch=Torch.parse("2.10.0"))
+    cell = replace(cpu.cell, torch=Torch.parse("2.11.0"))
     with cpu.cache.in_use(), cpu.cache.work_folder() as folder:
         wants = environment_request(cell, REQUIRES).wants
         uv = Uv(cpu.cache, target=cell.target)

@@ -44,7 +44,7 @@ def test_a_nightly_sorts_above_every_release(written, released, expected):
     assert all(version > Version(each) for each in released)
 
 
-def test_r6_a_release_on_a_side_branch_that_only_the_remote_has(world):
+def test_a_release_on_a_side_branch_that_only_the_remote_has(world):
     assert str(nightly_plan(world.project.plan(), "20270102").nightly) == "1.0.1.dev20270102"
     move_on(world)
     world.project.git("push", "-q", "origin", "HEAD:refs/tags/v1.0.4")
@@ -55,12 +55,12 @@ def test_r6_a_release_on_a_side_branch_that_only_the_remote_has(world):
 @pytest.mark.parametrize(
     "text", ["202701021", "2027012", "20270230", "2027-0102", "01/02/2027", "2027W011"]
 )
-def test_r7_what_is_no_date(text):
+def test_what_is_no_date(text):
     with pytest.raises(SettingsError, match="is not a date"):
         parse_date(text)
 
 
-def test_r7_published_bytes_stay_and_stable_channels_are_apart(world):
+def test_published_bytes_stay_and_stable_channels_are_apart(world):
     world.release()
     stable = world.state()
     checkout = world.project.git("status", "--porcelain")

@@ -76,7 +76,7 @@ def test_a_whole_release(world, monkeypatch, tmp_path):
     assert "done: 5 files are there" in world.invoke("status").stdout
 
 
-def test_r5_pypi_gets_the_default_target_without_its_label(world):
+def test_pypi_gets_the_default_target_without_its_label(world):
     world.release()
     assert sorted(os.listdir(world.packages)) == sorted([UNLABELLED, HELPER, *SDISTS])
     assert "\nVersion: 1.0\n" in dist_info_file(world.packages / UNLABELLED, "METADATA")
@@ -152,7 +152,7 @@ def test_interrupted_before_and_after_every_side_effect(new_world, monkeypatch):
     assert world.state() == expected
 
 
-def test_r3_a_failed_upload_is_finished_by_a_second_run(world, capsys):
+def test_a_failed_upload_is_finished_by_a_second_run(world, capsys):
     world.github.troubles = [("POST", f"{CPU}$", (400, {"message": "refused"}))]
     assert "400" in refusal(world)
     ((fields, assets),) = world.state()["github"]
@@ -172,7 +172,7 @@ def test_r3_a_failed_upload_is_finished_by_a_second_run(world, capsys):
     ]
 
 
-def test_r4_a_published_name_with_other_bytes(world):
+def test_a_published_name_with_other_bytes(world):
     (world.packages / HELPER).write_bytes(
         make_wheel(world.root.parent, project="zhelper").read_bytes()
     )
@@ -208,7 +208,7 @@ def test_wheels_and_reports_from_other_machines(world, artifacts):
     assert len(world.state()["pypi"]) == 4
 
 
-def test_r1_a_missing_stray_or_stale_wheel(world, artifacts):
+def test_a_missing_stray_or_stale_wheel(world, artifacts):
     stray = make_wheel(artifacts, version="0.9+cpu")
     assert stray.name in refusal(world, wheels=artifacts)
     (world.root / "dist").mkdir()
@@ -223,7 +223,7 @@ def test_r1_a_missing_stray_or_stale_wheel(world, artifacts):
     assert world.is_untouched()
 
 
-def test_r8_stale_wheels_are_built_again_and_the_tag_is_on_their_commit(world, monkeypatch):
+def test_stale_wheels_are_built_again_and_the_tag_is_on_their_commit(world, monkeypatch):
     before = (world.root / "dist" / CPU).read_bytes()
     edit(world, "answer.cpp", "42", "6 * 7")
     built, original = world.project.git("rev-parse", "HEAD"), steps.build_files
@@ -308,7 +308,7 @@ def test_a_tag_that_someone_else_pushed(world):
 
 
 @pytest.mark.parametrize(("place", "size"), [("github", 2**31), ("private", 101 * 2**20)])
-def test_r2_a_file_that_is_too_large(world, place, size):
+def test_a_file_that_is_too_large(world, place, size):
     # A sparse file with a real sdist at its start.
     os.truncate(world.root / "dist" / SDISTS[1], size)
     assert f"has {size:,} bytes, and {place} takes" in refusal(world, dry_run=True)

@@ -98,7 +98,7 @@ def test_what_is_no_shard(text):
         Shard.parse(text)
 
 
-def test_r9_a_shard_that_leaves_no_report(world, tmp_path):
+def test_a_shard_that_leaves_no_report(world, tmp_path):
     (whole,) = world.root.glob("dist/reports/*cpu*")
     whole.unlink()
     for shard in ("1/3", "3/3"):

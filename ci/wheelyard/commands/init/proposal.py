@@ -9,10 +9,12 @@ from packaging.specifiers import SpecifierSet
 
 from wheelyard.commands.init.survey import Survey
 from wheelyard.errors import SettingsError
+from wheelyard.plan.accelerators import CPU
 from wheelyard.plan.compatibility import supports_python, torch_row
 from wheelyard.plan.expansion import pythons_of
 from wheelyard.plan.model import Compatibility
 from wheelyard.plan.settings import parse_settings, words
+from wheelyard.plan.targets import Target
 from wheelyard.plan.versions import Python, Torch, allows_torch, dotted
 
 _TORCHES = 2
@@ -27,6 +29,10 @@ class Wishes:
     archs: Sequence[str] = ()
 
 
+def _is_gpu(target: str) -> bool:
+    return Target.parse(target).accelerator.is_gpu
+
+
 def propose(survey: Survey, wishes: Wishes) -> str:
     tables = parse_settings({}).compatibility
     if wishes.torch and survey.torch is None:
@@ -36,7 +42,7 @@ def propose(survey: Survey, wishes: Wishes) -> str:
     pythons = pythons_of(list(wishes.python)) or sorted(set(known))
     targets: dict[str, list[str]] = defaultdict(list)
     for torch in torches:
-        flavours = ["cpu"] * survey.builds_cpu
+        flavours = [CPU.prefix] * survey.builds_cpu
         if survey.builds_cuda:
             if not (flavour := torch_row(tables, torch).pypi):
                 raise SettingsError(f"The CUDA version of torch {torch} is not known yet.")
@@ -100,7 +106,7 @@ def _lines(
     if survey.is_pure:
         yield 'kind = "pure"'
     yield f"python = {json.dumps(list(map(str, pythons)))}"
-    default = max(targets, key=lambda name: (name != "cpu", name))
+    default = max(targets, key=lambda name: (_is_gpu(name), name))
     yield f'default-target = "{default}"'
     if survey.undeclared:
         yield f"build-requires = {json.dumps(survey.undeclared)}"
@@ -119,7 +125,7 @@ def _lines(
         yield '# index.git = "origin"'
     for target, torches in targets.items():
         yield from ("", f"[tool.wheelyard.targets.{target}]", f"torch = {json.dumps(torches)}")
-        if target != "cpu" and wishes.archs:
+        if _is_gpu(target) and wishes.archs:
             yield f"archs = {json.dumps(words(list(wishes.archs)))}"
-        elif target != "cpu":
+        elif _is_gpu(target):
             yield '# archs = ["8.0", "9.0"]  # by default, all that torch is built for'
