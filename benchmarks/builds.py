@@ -17,12 +17,11 @@ from peers import CCACHE, PLAIN, SCCACHE, PeerBuild, build_with_peer
 from published import CAUSAL_CONV1D, FOLDER, NERFACC, SMALL, TORCHSORT, Published
 from results import Row, record
 from wheelyard.build.backend import build_requirements
-from wheelyard.build.workspace import Job
+from wheelyard.build.workspace import CellBuild, Recipe
 from wheelyard.commands.compare import require_same
 from wheelyard.errors import exit_on_error
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.lockfile import Lock
 
 CPU = "CPU s"
 ONE_CELL = "build-3.12-cu121"
@@ -38,28 +37,29 @@ class Subject:
         return self.published.adopt()
 
     @cached_property
-    def jobs(self) -> list[Job]:
+    def cells(self) -> list[CellBuild]:
         """Newest Python first, with the toolchains fetched, which neither side is charged for."""
         plan, cache = load_plan(self.root), Cache.from_environment()
-        jobs = [Job(plan, cell, cache, Lock(None), True, None, print) for cell in plan.cells[::-1]]
-        for job in jobs:
+        recipe = Recipe.of(plan, plain=True)
+        builds = [CellBuild(recipe, cell, cache) for cell in plan.cells[::-1]]
+        for build in builds:
             print(
-                job.compilers.prefix,
-                job.environment(build_requirements(self.root)).path,
+                build.compilers.prefix,
+                build.environment(build_requirements(self.root)).path,
                 flush=True,
             )
-        return jobs
+        return builds
 
     def peer(self, name: str) -> list[PeerBuild]:
         """One for each Python. The last that is measured stands for those after it."""
         folder = FOLDER / "peers" / f"{self.published.name}-{name}"
         stored, count = folder / "builds.json", 1 if name == PLAIN else 2
         if not (self.options.keep_peers and stored.exists()):
-            jobs = self.jobs if self.options.every_python else self.jobs[:count]
-            builds = list(build_with_peer(name, jobs, folder))
+            cells = self.cells if self.options.every_python else self.cells[:count]
+            builds = list(build_with_peer(name, cells, folder))
             stored.write_bytes(msgspec.json.encode(builds))
         builds = msgspec.json.decode(stored.read_bytes(), type=list[PeerBuild])
-        return builds + builds[-1:] * (len(self.jobs) - len(builds))
+        return builds + builds[-1:] * (len(self.cells) - len(builds))
 
     def own(self, session: str, peer: list[PeerBuild], *, is_cold: bool = True) -> Cost:
         """It counts only if its wheels match the peer's."""
@@ -68,7 +68,7 @@ class Subject:
         for folder in (objects, self.root / "dist") if is_cold else ():
             shutil.rmtree(folder, ignore_errors=True)
         for outlines in (
-            self.jobs[0].cache.root.glob("entries/outlines-*/outlines") if is_cold else ()
+            self.cells[0].cache.root.glob("entries/outlines-*/outlines") if is_cold else ()
         ):
             outlines.unlink()
         cost = measure("nox", "-s", session, cwd=self.root)
@@ -79,7 +79,7 @@ class Subject:
         return cost
 
     def all_pythons(self, peer: str, builds: list[PeerBuild], goal: float) -> Cost:
-        cost, count = self.own("build", builds), len(self.jobs)
+        cost, count = self.own("build", builds), len(self.cells)
         work = f"{self.published.name}, {count} Pythons"
         record(Row(work, peer, CPU, sum(each.cpu for each in builds), cost.cpu, goal))
         return cost

@@ -8,10 +8,9 @@ import psutil
 
 from published import FOLDER, NERFACC
 from wheelyard.build.backend import build_requirements
-from wheelyard.build.workspace import Job
+from wheelyard.build.workspace import CellBuild, Recipe
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Cache, disk_files, total_size
-from wheelyard.toolchain.lockfile import Lock
 
 
 def _received() -> int:
@@ -24,9 +23,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
         os.environ["WHEELYARD_CACHE"] = folder
         cache, disk = Cache.from_environment(), 0
-        first, second = (
-            Job(plan, cell, cache, Lock(None), False, None, print) for cell in plan.cells[:-3:-1]
-        )
+        first, second = (CellBuild(Recipe.of(plan), cell, cache) for cell in plan.cells[:-3:-1])
         requires = build_requirements(plan.root)
         for title, fetch in (
             ("gcc and CUDA", lambda: first.compilers),

@@ -11,13 +11,13 @@ from measuring import measure
 from published import FOLDER, LINUX, download
 from results import Row, record
 from wheelyard.audit.facts.sections import Elf
-from wheelyard.build.backend import build_requirements, ready_backend
-from wheelyard.build.repair import finish_wheel
-from wheelyard.build.workspace import Job
+from wheelyard.build.backend import ProjectFiles, build_requirements, ready_backend
+from wheelyard.build.builder import finish_wheel
+from wheelyard.build.local import raw_wheel_in
+from wheelyard.build.workspace import CellBuild, Recipe
 from wheelyard.plan.matrix import load_plan
 from wheelyard.source.checkout import stage
 from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.lockfile import Lock
 
 KERNELS = r'asm(".section .nv_fatbin, \"a\"; .balign 8; .incbin \"kernels.bin\"; .text");'
 SETUP = 'from setuptools import *\nsetup(name="big", ext_modules=[Extension("ext", ["ext.c"])])'
@@ -55,15 +55,15 @@ def main() -> None:
         folder, root = Path(name), Path(name, "project")
         write_project(root)
         plan = load_plan(root)
-        job = Job(plan, plan.cells[0], cache, Lock(None), False, None, print)
-        requires = build_requirements(root)
-        with ready_backend(job, "wheel", requires, lambda to: stage(root, to, None)) as backend:
+        build = CellBuild(Recipe.of(plan), plan.cells[0], cache)
+        requires, files = build_requirements(root), ProjectFiles(lambda to: stage(root, to, None))
+        with ready_backend(build, "wheel", requires, files) as backend:
             # Both get it uncompressed, which spares the peer some work too.
             raw = backend.build(backend.workspace.path / "raw")
             started = time.monotonic()
-            own = finish_wheel([backend.workspace], raw, folder, None).path
+            own = finish_wheel(build, raw_wheel_in([backend.workspace], raw), folder, None).path
             seconds = time.monotonic() - started
-            os.environ["PATH"] += f"{os.pathsep}{job.compilers.prefix}/bin"  # for patchelf
+            os.environ["PATH"] += f"{os.pathsep}{build.compilers.prefix}/bin"  # for patchelf
             peer = measure("auditwheel", "repair", "-w", folder / "peer", raw)
         (theirs,) = (folder / "peer").iterdir()
         print(f"{own.stat().st_size:,} bytes, and {theirs.stat().st_size:,} from auditwheel")

@@ -17,12 +17,13 @@ import msgspec
 import psutil
 
 from wheelyard.build.backend import Backend, build_requirements
-from wheelyard.build.repair import finish_wheel
-from wheelyard.build.workspace import Job, Workspace, make_workspace
+from wheelyard.build.builder import finish_wheel
+from wheelyard.build.local import raw_wheel_in
+from wheelyard.build.workspace import CellBuild, Workspace, make_workspace
 from wheelyard.compiler.config import NESTED
 from wheelyard.source.checkout import stage
 from wheelyard.toolchain.conda import conda_prefix
-from wheelyard.toolchain.requests import Request
+from wheelyard.toolchain.lockfile import Request
 
 PLAIN, CCACHE, SCCACHE = "plain", "ccache", "sccache"
 # Links still reach the launcher, whose libraries make the result comparable.
@@ -44,9 +45,9 @@ class PeerBuild(msgspec.Struct):
     wheel: str
 
 
-def build_with_peer(peer: str, jobs: list[Job], out: Path) -> Iterator[PeerBuild]:
+def build_with_peer(peer: str, builds: list[CellBuild], out: Path) -> Iterator[PeerBuild]:
     """One after the other, from an empty cache."""
-    first = jobs[0]
+    first = builds[0]
     with first.cache.in_use(), first.cache.work_folder() as folder:
         program = _program(peer, first)
         env = {
@@ -59,23 +60,24 @@ def build_with_peer(peer: str, jobs: list[Job], out: Path) -> Iterator[PeerBuild
             "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",
         }
         with _daemon(program if peer == SCCACHE else "", env) as daemon:
-            for job in jobs:
-                workspace = _workspace(job, folder / "work", program, env)
-                project = stage(job.plan.root, workspace.source, None)
+            for build in builds:
+                workspace = _workspace(build, folder / "work", program, env)
+                project = stage(build.recipe.root, workspace.checkout, None)
                 cpu, started = _cpu(daemon), time.monotonic()
                 raw = Backend(workspace, project, "wheel").build(workspace.path / "raw")
                 cpu, wall = _cpu(daemon) - cpu, time.monotonic() - started
                 if program:
                     subprocess.run([program, "--show-stats"], env=os.environ | env, check=True)
                 out.mkdir(parents=True, exist_ok=True)
-                yield PeerBuild(cpu, wall, str(finish_wheel([workspace], raw, out, None).path))
+                wheel = finish_wheel(build, raw_wheel_in([workspace], raw), out, None)
+                yield PeerBuild(cpu, wall, str(wheel.path))
 
 
-def _program(peer: str, job: Job) -> str:
+def _program(peer: str, build: CellBuild) -> str:
     if peer == PLAIN:
         return ""
     request = Request(peer, "conda", "linux-64", (peer,))
-    return str(conda_prefix(job.cache, job.lock, request).path / "bin" / peer)
+    return str(conda_prefix(build.cache, build.recipe.lock, request).path / "bin" / peer)
 
 
 @contextmanager
@@ -98,18 +100,18 @@ def _cpu(daemon: psutil.Process | None) -> float:
     return usage.ru_utime + usage.ru_stime + (sum(daemon.cpu_times()[:4]) if daemon else 0)
 
 
-def _workspace(job: Job, work: Path, cache: str, env: dict[str, str]) -> Workspace:
+def _workspace(build: CellBuild, work: Path, cache: str, env: dict[str, str]) -> Workspace:
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
-    environment = job.environment(build_requirements(job.plan.root))
-    workspace = make_workspace(job, environment, work, work / "src", None)
+    environment = build.environment(build_requirements(build.recipe.root))
+    workspace = make_workspace(build, environment, work, work / "src", None)
     workspace.variables.pop("CCACHE_DISABLE")
     workspace.variables.update(env)
     (work / "site").symlink_to(environment.site)
     (work / "venv").symlink_to(environment.path)
     (work / "python").symlink_to(environment.include)
-    compilers = {work / "bin" / name: job.compilers.tool(name) for name in ("gcc", "g++")}
-    if job.compilers.toolkit:
+    compilers = {work / "bin" / name: build.compilers.tool(name) for name in ("gcc", "g++")}
+    if build.compilers.toolkit:
         compilers[work / "cuda/bin/nvcc"] = work / "cuda/libexec/nvcc"
     for shim, real in compilers.items():
         launcher = shutil.copy(shim, work / f"launcher-{shim.name}")

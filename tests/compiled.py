@@ -83,3 +83,30 @@ def hipcc(llvm, job, tmp_path_factory):
         return (folder / "out.so").read_bytes()
 
     return hipcc
+
+
+@pytest.fixture
+def pyd(llvm, tmp_path):
+    def pyd(dll, symbol, machine="x86_64"):
+        source = f"""
+            void imported(void) __asm__("{symbol}");
+            __declspec(dllexport) void PyInit_ext(void) {{ imported(); }}
+        """
+        write_files(tmp_path, {"a.c": source, "a.def": f"LIBRARY {dll}\nEXPORTS\n{symbol}\n"})
+        kind = {"x86_64": "i386:x86-64", "aarch64": "arm64"}[machine]
+        for command in (
+            ["llvm-dlltool", "-m", kind, "-d", "a.def", "-l", "a.lib"],
+            [
+                "clang",
+                "--no-default-config",
+                f"--target={machine}-windows-msvc",
+                "-c",
+                "a.c",
+                "-oa.obj",
+            ],
+            ["lld-link", "-dll", "-noentry", "-nodefaultlib", "a.obj", "a.lib", "-out:ext.pyd"],
+        ):
+            run(llvm / command[0], *command[1:], cwd=tmp_path)
+        return {"ext.pyd": (tmp_path / "ext.pyd").read_bytes()}
+
+    return pyd

@@ -13,7 +13,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from wheelyard.build.schedule import build_cells
-from wheelyard.build.workspace import Job, clean_workspace
+from wheelyard.build.workspace import CellBuild, Recipe, clean_workspace
 from wheelyard.compiler.config import read_events
 from wheelyard.plan.cells import PYTORCH
 from wheelyard.plan.matrix import load_plan, make_plan
@@ -22,8 +22,7 @@ from wheelyard.plan.settings import parse_settings
 from wheelyard.source.checkout import stage
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.conda import conda_prefix
-from wheelyard.toolchain.lockfile import Lock
-from wheelyard.toolchain.requests import Request
+from wheelyard.toolchain.lockfile import Lock, Request
 
 REPOSITORY = Path(__file__).parents[1]
 # Those of wheelyard-kernels, so that all tests share its environments.
@@ -218,7 +217,7 @@ def conda_programs(*wants):
 
 def job_for(plan, cell=None, plain=False, comparing=""):
     cell, plan = cell or plan.cells[0], replace(plan, comparing=comparing)
-    return Job(plan, cell, Cache.from_environment(), Lock.load(plan.root), plain, None, print)
+    return CellBuild(Recipe.of(plan, plain=plain), cell, Cache.from_environment())
 
 
 def environment_of(job):
@@ -233,7 +232,7 @@ class Sandbox:
 
     @property
     def source(self):
-        return self.workspace.source
+        return self.workspace.checkout
 
     @property
     def torch_flags(self):
@@ -253,7 +252,7 @@ class Sandbox:
 @contextmanager
 def sandbox(job, files):
     with job.cache.in_use(), clean_workspace(job, environment_of(job), None) as workspace:
-        write_files(workspace.source, files)
+        write_files(workspace.checkout, files)
         yield Sandbox(workspace)
 
 

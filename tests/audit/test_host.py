@@ -2,11 +2,7 @@
 
 import pytest
 
-from projects import run, write_files
 from wheels import findings, make_wheel, only
-from wheelyard.build import windows
-from wheelyard.build.outcome import Outcome
-from wheelyard.errors import CheckError
 
 MODULE = 'extern "C" void* PyInit_ext() { return nullptr; }\n'
 ABI3 = "cp310-abi3-manylinux_2_28_x86_64"
@@ -153,33 +149,6 @@ def test_a_bundled_library_of_torch_is_refused(wheel_of, torch_folder):
     assert "This is part of torch" in only("library-bundled", wheel_of(others=bundled))
 
 
-@pytest.fixture
-def pyd(llvm, tmp_path):
-    def pyd(dll, symbol, machine="x86_64"):
-        source = f"""
-            void imported(void) __asm__("{symbol}");
-            __declspec(dllexport) void PyInit_ext(void) {{ imported(); }}
-        """
-        write_files(tmp_path, {"a.c": source, "a.def": f"LIBRARY {dll}\nEXPORTS\n{symbol}\n"})
-        kind = {"x86_64": "i386:x86-64", "aarch64": "arm64"}[machine]
-        for command in (
-            ["llvm-dlltool", "-m", kind, "-d", "a.def", "-l", "a.lib"],
-            [
-                "clang",
-                "--no-default-config",
-                f"--target={machine}-windows-msvc",
-                "-c",
-                "a.c",
-                "-oa.obj",
-            ],
-            ["lld-link", "-dll", "-noentry", "-nodefaultlib", "a.obj", "a.lib", "-out:ext.pyd"],
-        ):
-            run(llvm / command[0], *command[1:], cwd=tmp_path)
-        return {"ext.pyd": (tmp_path / "ext.pyd").read_bytes()}
-
-    return pyd
-
-
 @pytest.mark.parametrize(
     ("imports", "abi", "code"),
     [
@@ -194,25 +163,3 @@ def pyd(llvm, tmp_path):
 def test_windows_modules_are_judged_by_their_imports(pyd, tmp_path, imports, abi, code):
     wheel = make_wheel(tmp_path, pyd(*imports), tag=f"cp312-{abi}-win_amd64")
     assert list(findings(wheel)) == ([code] if code else [])
-
-
-def test_an_abi3_wheel_for_windows_is_recognised(pyd, project, tmp_path):
-    project.configure("cpu", torch=False, extra='platforms = ["windows-x86_64"]').without_torch()
-    plan, tag = project.plan(), "cp310-abi3-win_amd64"
-    outcome = Outcome.started(plan, plan.packages[0], plan.cells[0])
-    make_wheel(tmp_path / "made", pyd("python3.dll", "PyLong_FromLong"), tag=tag)
-    windows.collect(plan, outcome, tmp_path, None)
-    assert outcome.wheel.path.name == f"tiny-1.0+cpu-{tag}.whl"
-
-
-def test_a_wheel_from_cibuildwheel_for_windows_is_labelled_and_audited(pyd, project, tmp_path):
-    project.configure("cpu", torch=False, extra='platforms = ["windows-x86_64"]').without_torch()
-    plan, folder = project.plan(), tmp_path / "cibuildwheel"
-    outcome = Outcome.started(plan, plan.packages[0], plan.cells[0])
-    tag = "cp312-cp312-win_amd64"
-    make_wheel(folder / "made", pyd("python312.dll", "PyLong_FromLong"), tag=tag)
-    windows.collect(plan, outcome, folder, None)
-    assert outcome.wheel.path.name == f"tiny-1.0+cpu-{tag}.whl"
-    make_wheel(folder / "made", pyd("VCRUNTIME140D.DLL", "f"), tag=tag)
-    with pytest.raises(CheckError, match="vcruntime140d"):
-        windows.collect(plan, outcome, folder, None)

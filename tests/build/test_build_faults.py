@@ -22,14 +22,14 @@ IF_GPU = "kind = CUDAExtension if torch.cuda.is_available() else CppExtension"
 FIXED_ARCHS = 'extra_compile_args={"nvcc": ["-gencode=arch=compute_80,code=sm_80"]}'
 
 
-def test_b1_a_script_that_asks_for_a_gpu_gets_the_targets_answer(project):
+def test_a_script_that_asks_for_a_gpu_gets_the_targets_answer(project):
     asks = f"{IF_GPU}\nassert torch.cuda.get_device_capability('cuda') == (8, 0)"
     outcome = project.configure("cu121").with_torch(before=asks).build()
     assert listed(outcome.wheel.archs) == "8.0"
     assert outcome.loaded.files == ["ext.cpython-312-x86_64-linux-gnu.so"]
 
 
-def test_b1_a_gpu_wheel_without_device_code_fails(project):
+def test_a_gpu_wheel_without_device_code_fails(project):
     assert "holds no GPU code" in project.configure("cu121", torch=False).without_torch().failure()
 
 
@@ -49,12 +49,12 @@ def test_the_cpu_target_fails_if_it_links_cuda(project):
     assert "uses CUDA: libc10_cuda.so" in project.failure()
 
 
-def test_b2_fixed_architectures_that_cover_the_declared_ones(project):
+def test_fixed_architectures_may_cover_the_declared_ones(project):
     project.configure("cu121", extra='archs = ["8.0", "8.6"]').with_torch(arguments=FIXED_ARCHS)
     assert listed(project.build().wheel.archs) == "8.0"
 
 
-def test_b2_fixed_architectures_that_do_not(project):
+def test_fixed_architectures_that_miss_a_declared_one_fail(project):
     project.configure("cu121", extra='archs = ["7.5", "8.0", "9.0"]')
     assert (
         "no code for 7.5, 9.0 in 1 of 1 kernel"
@@ -62,7 +62,7 @@ def test_b2_fixed_architectures_that_do_not(project):
     )
 
 
-def test_b3_a_family_architecture_that_torch_rejects(project, tmp_path):
+def test_a_family_architecture_is_built_although_torch_rejects_it(project, tmp_path):
     # torch would also take -march for an architecture flag, and pass none at all.
     arguments = 'extra_compile_args={"nvcc": ["-Xcompiler", "-march=x86-64"]}'
     project.configure("cu130", extra='archs = ["12.0f", "9.0a", "8.0+PTX"]')
@@ -75,13 +75,13 @@ def test_b3_a_family_architecture_that_torch_rejects(project, tmp_path):
 
 
 @pytest.mark.parametrize("line", ["torch", "Torch>=2.9"])
-def test_b4_the_cells_torch_is_used_whatever_the_build_requires(project, line):
+def test_the_cells_torch_is_used_whatever_the_build_requires(project, line):
     project.configure("cpu", requires=["setuptools>=77", line])
     project.without_torch(before="import torch\nversion = torch.__version__")
     assert project.build().wheel.path.name.startswith("tiny-2.4.1+cpu-")
 
 
-def test_b5_a_header_missing_from_the_sdist(project):
+def test_a_header_missing_from_the_sdist_is_named(project):
     project.configure("cpu", torch=False).write({"include/settings.h": "#define VALUE 42"})
     project.without_torch(
         'include_dirs=["include"]', answer='#include "settings.h"\nint answer() { return VALUE; }'
@@ -90,7 +90,7 @@ def test_b5_a_header_missing_from_the_sdist(project):
     assert project.write({"MANIFEST.in": "include include/settings.h"}).build().wheel
 
 
-def test_b6_old_binaries_in_the_checkout_stay_out(project, tmp_path):
+def test_old_binaries_in_the_checkout_stay_out(project, tmp_path):
     setup = 'packages=["pkg"], package_data={"pkg": ["*.so"]}'
     project.configure("cpu", torch=False).without_torch(setup=setup).write({"pkg/__init__.py": ""})
     (old,) = extracted(project.build().wheel.path, tmp_path / "old").glob("*.so")
@@ -101,20 +101,20 @@ def test_b6_old_binaries_in_the_checkout_stay_out(project, tmp_path):
 
 
 @pytest.mark.parametrize(("python", "tags"), [("3.8", "cp38-cp38"), ("3.14t", "cp314-cp314t")])
-def test_b10_a_python_that_is_not_installed_is_fetched(project, python, tags):
+def test_a_python_that_is_not_installed_is_fetched(project, python, tags):
     project.configure("cpu", torch=False, pythons=[python], requires=["setuptools"]).without_torch()
     project.command("nox", "-s", f"build-{python}-cpu")
     assert os.listdir(project.root / "dist") == [f"tiny-1.0+cpu-{tags}-manylinux_2_28_x86_64.whl"]
 
 
-def test_b10_a_python_that_cannot_be_had_is_an_error(project):
+def test_a_python_that_cannot_be_had_is_an_error(project):
     project.configure("cpu", torch=False, pythons=["3.99"]).without_torch()
     done = project.command("nox", "-s", "build-3.99-cpu", check=False)
     assert done.returncode == 1
     assert "Could not get Python 3.99 from conda-forge" in done.stdout
 
 
-def test_b13_the_projects_own_label_is_replaced(project):
+def test_the_projects_own_label_is_replaced(project):
     project.configure("cpu", torch=False).without_torch(before='version += "+cu121.own"')
     wheel = project.build().wheel.path
     assert wheel.name.startswith("tiny-1.0+cpu-")
@@ -129,7 +129,7 @@ def test_b13_the_projects_own_label_is_replaced(project):
         ("super().run()", "was not compiled by this cell"),
     ],
 )
-def test_b13_a_downloaded_wheel_is_not_passed_off_as_built(project, tmp_path, first, message):
+def test_a_downloaded_wheel_is_not_passed_off_as_built(project, tmp_path, first, message):
     project.configure("cpu", torch=False)
     project.without_torch(answer="int answer() { return 1; }")
     prebuilt = project.build().wheel.path.rename(tmp_path / "prebuilt.whl")

@@ -12,8 +12,7 @@ from projects import REQUIRES, job_for, kernels_checkout, members, run, sandbox
 from wheelyard.build import workspace
 from wheelyard.build.schedule import build_session
 from wheelyard.plan.versions import Torch
-from wheelyard.toolchain.environment import Uv, read_environment
-from wheelyard.toolchain.requests import environment_request
+from wheelyard.toolchain.environment import Uv, environment_request, read_environment
 
 TARGET = """
 [tool.wheelyard.compatibility.torch."2.11"]

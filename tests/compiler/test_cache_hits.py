@@ -85,7 +85,7 @@ def test_architectures_take_turns_when_the_budget_is_one(plan, monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "1")
     archs = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 86, 90)]
     with sandbox(job_for(plan), {"k.cu": KERNEL}) as box:
-        cicc = box.workspace.cuda_home / "libexec/cicc"
+        cicc = box.workspace.path / "cuda/libexec/cicc"
         write_script(cicc, f'#!/bin/sh\nmkdir busy && {cicc.resolve()} "$@" && rmdir busy')
         assert box.compile("nvcc", "--threads", "8", *archs, *NVCC[2:]).outcome == "compiled"
 
@@ -167,7 +167,10 @@ def test_a_file_that_changes_while_it_is_compiled_is_not_kept(plan):
     for is_edited in (True, False):
         with sandbox(job_for(plan), files) as box:
             settings = box.workspace.path / "launcher.json"
-            real, editing = box.workspace.job.compilers.tool("g++"), box.workspace.path / "editing"
+            real, editing = (
+                box.workspace.build.compilers.tool("g++"),
+                box.workspace.path / "editing",
+            )
             edit = 'case " $* " in *" -c "*) echo "#define V 2" > v.h;; esac\n' * is_edited
             write_script(editing, f'#!/bin/sh\n{edit}exec {real} "$@"')
             settings.write_text(settings.read_text().replace(str(real), str(editing)))

@@ -69,7 +69,7 @@ def plan(tmp_path_factory):
 
 def compiled(job, source):
     with sandbox(job, {"a.cpp": HEADER + source}) as box:
-        cuda = f"-I{box.workspace.cuda_home}/include"
+        cuda = f"-I{box.workspace.path}/cuda/include"
         return box.compile("g++", *box.torch_flags, cuda, "-fPIC", "-c", "a.cpp", "-o", "a.o")
 
 

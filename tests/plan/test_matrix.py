@@ -6,17 +6,17 @@ import sys
 
 import pytest
 
-from projects import REPOSITORY, run
+from projects import REPOSITORY, job_for, run
 from wheelyard.build import windows
-from wheelyard.build.container import selection
+from wheelyard.build.cibuildwheel import selection
 from wheelyard.build.schedule import build_cells
 from wheelyard.errors import SettingsError, WheelyardError
 from wheelyard.plan.jobs import plan_jobs, plan_test_jobs
 from wheelyard.plan.matrix import make_plan
 from wheelyard.plan.platforms import LINUX, Host, Platform
 from wheelyard.plan.settings import load_settings
+from wheelyard.toolchain.conda import runtime_request
 from wheelyard.toolchain.lockfile import Lock, write_lock
-from wheelyard.toolchain.requests import runtime_request
 
 WITH_DOCKER = Host(LINUX, frozenset(["docker"]))
 WIDE = """
@@ -161,13 +161,13 @@ def test_what_a_windows_build_lacks_is_named(plan_of, tmp_path, table, message):
     top = '[tool.wheelyard]\npython = ["3.12"]\nplatforms = ["windows-x86_64"]'
     plan = plan_of(f"{top}\ntargets.{table}")
     with pytest.raises(WheelyardError, match=message):
-        windows.variables(plan, plan.cells[0], tmp_path, tmp_path)
+        windows.variables(job_for(plan), tmp_path, tmp_path)
 
 
 def test_a_lock_on_arm_keeps_the_other_machines_entries(plan_of, tmp_path):
     text = '[tool.wheelyard]\npython = ["3.12"]\ntargets.cpu.torch = []'
     requests = [
-        runtime_request(plan_of(text, Host(Platform("linux", machine))).cells[0])
+        runtime_request(plan_of(text, Host(Platform("linux", machine))).cells[0].platform)
         for machine in ("x86_64", "aarch64")
     ]
     for request in requests:

@@ -33,7 +33,7 @@ COMPANION = '[tool.wheelyard.packages.helper]\npath = "helper"'
         "2!1.0 minor 2!1.1.0",
     ],
 )
-def test_the_next_version(case):
+def test_each_part_gives_its_next_version(case):
     current, part, expected = case.split()
     assert str(next_version(Version(current), part)) == expected
 
@@ -57,7 +57,7 @@ def two(project):
     ).commit()
 
 
-def test_every_package_and_the_changelog(two):
+def test_a_bump_changes_every_package_and_the_changelog(two):
     two.command("invoke", "bump", "patch", "tag")
     changed = two.git("show", "--name-only", "--format=").split()
     assert changed == [
@@ -79,7 +79,7 @@ def refusal(action, project, *arguments):
     return str(raised.value)
 
 
-def test_refusals(two):
+def test_a_bump_that_would_be_wrong_is_refused(two):
     for wanted, message in (
         ("0.9", "not later"),
         ("1.0.0", "not later"),

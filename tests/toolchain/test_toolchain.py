@@ -8,9 +8,9 @@ from wheels import stand_in_torch
 from wheelyard.errors import SettingsError, ToolchainError
 from wheelyard.plan.matrix import load_plan
 from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.environment import Uv, cached_environment
+from wheelyard.toolchain.environment import Uv, cached_environment, environment_request
 from wheelyard.toolchain.lockfile import Lock
-from wheelyard.toolchain.requests import environment_request, python_request
+from wheelyard.toolchain.python import python_request
 
 
 @pytest.fixture
@@ -31,14 +31,14 @@ def install_torch_2_6(project, tmp_path):
     return install
 
 
-def test_b11_the_abi_is_read_from_the_installed_torch(install_torch_2_6, tmp_path):
+def test_the_abi_is_read_from_the_installed_torch(install_torch_2_6, tmp_path):
     stand_in_torch(tmp_path / "index", "cu124", "12.4", False)
     stand_in_torch(tmp_path / "index", "cu126", "12.6", True)
     assert [install_torch_2_6(each).cxx11_abi for each in ("cu124", "cu126")] == [False, True]
 
 
 @pytest.mark.parametrize(("target", "abi"), [("cu121", 0), ("cu130", 1)])
-def test_b11_any_build_system_compiles_with_that_abi(project, target, abi):
+def test_any_build_system_compiles_with_torchs_abi(project, target, abi):
     source = f"#include <string>\nstatic_assert(_GLIBCXX_USE_CXX11_ABI == {abi});"
     with sandbox(job_for(project.configure(target).plan()), {"a.cpp": source}) as box:
         assert box.compile("g++", *box.torch_flags, "-c", "a.cpp", "-o", "a.o").outcome != "failed"
@@ -90,7 +90,7 @@ def test_builds_follow_the_lock_file(project):
     (newest,) = (pin for pin in pins if pin.startswith("setuptools=="))
     path.write_text(path.read_text().replace(newest, "setuptools==80.9.0"))
     job = job_for(project.plan())
-    assert job.python.facts["pins"] == job.lock.pins(python_request(job.cell))
+    assert job.python.facts["pins"] == job.recipe.lock.pins(python_request(job.cell))
     assert (environment_of(job).site / "setuptools-80.9.0.dist-info").exists()
     assert project.build().wheel
 

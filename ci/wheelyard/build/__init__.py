@@ -1,1 +1,1 @@
-"""From a checkout to checked wheels."""
+"""Turns a snapshot of the source into checked wheels."""

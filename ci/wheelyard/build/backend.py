@@ -1,5 +1,7 @@
-"""Runs the project's own PEP 517 backend in a workspace."""
+"""Runs the project's own PEP 517 backend in a workspace, and explains its failures."""
 
+import email
+import glob
 import importlib.metadata
 import logging
 import re
@@ -13,7 +15,7 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 from pyproject_hooks import BuildBackendWarning
 
 from build import (
@@ -23,29 +25,36 @@ from build import (
     ProjectBuilder,
 )
 from wheelyard import process
-from wheelyard.build.diagnosis import explain
-from wheelyard.build.variables import build_secrets
-from wheelyard.build.workspace import Job, Workspace, clean_workspace
-from wheelyard.errors import BuildError, SettingsError
+from wheelyard.build.workspace import CellBuild, Workspace, clean_workspace
+from wheelyard.errors import BuildError, CheckError, SettingsError
 from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import read_toml
-from wheelyard.plan.versions import dotted
 from wheelyard.source.snapshot import Snapshot, unpack_sdist
-from wheelyard.source.versions import shared_version
 from wheelyard.wheel.distribution import Distribution
 
 _ASKS_FOR_TRITON = re.compile(rb"(import |from |find_spec\(.)triton\b")
+_COMPILER_ERROR = re.compile(
+    r"(^\S+(\(\d+\)|:\d+)?: (fatal |catastrophic )?error\b|^(nvcc|ptxas|nvlink)\b.* (fatal|error)"
+    r"|undefined reference|multiple definition|cannot find -l|^CMake Error|was killed$)"
+)
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b|error: |ninja: error")
+_MISSING_FILE = re.compile(
+    r"error: (\S+): No such file|No such file or directory: '([^']+)'"
+    r"|cannot open source file \"([^\"]+)\"|'([^']+)', needed by"
+)
+_CONTEXT_LINES = 3
+_SHOWN_LINES = 20
 Product = Literal["sdist", "wheel", "editable"]
 
 
 @dataclass(frozen=True)
-class Sources:
-    """What a wheel is built from."""
+class ProjectFiles:
+    """What a backend builds from."""
 
-    fill: Callable[[Path], Path]
-    """Puts them in a folder, and returns the project in it."""
-    version: str | None
-    """Without any label that the project added."""
+    copy_to: Callable[[Path], Path]
+    """This puts the files in a folder, and returns the project's place in it."""
+    version: str | None = None
+    """This lacks any label that the project added."""
     requires_python: str = ""
 
 
@@ -63,10 +72,10 @@ def build_requirements(project: Path) -> list[str]:
 class Backend:
     workspace: Workspace
     project: Path
-    distribution: Product
+    product: Product
 
     def unmet_requirements(self) -> list[str]:
-        """Those that the backend names only when asked, such as `setup_requires`."""
+        """Returns what the backend asks for only when it runs, such as `setup_requires`."""
         site = [str(self.workspace.environment.site)]
         installed: dict[str, str] = {
             canonicalize_name(each.name): each.version
@@ -74,15 +83,13 @@ class Backend:
         }
         if self._asks_for_nothing(installed):
             return []
-        python = dotted(self.workspace.job.cell.python.version)
-        markers = {"python_version": python, "python_full_version": python}
         with self._builder() as (builder, settings):
-            asked = map(Requirement, builder.get_requires_for_build(self.distribution, settings))
+            asked = map(Requirement, builder.get_requires_for_build(self.product, settings))
         return [
             str(each)
             for each in asked
             if (name := canonicalize_name(each.name)) != "torch"
-            and (not each.marker or each.marker.evaluate(markers))
+            and (not each.marker or each.marker.evaluate(self.workspace.build.cell.markers))
             and not (name in installed and each.specifier.contains(installed[name], True))
         ]
 
@@ -98,7 +105,7 @@ class Backend:
         scripts = (
             path
             for suffix in ("py", "cfg", "toml")
-            for path in self.workspace.source.rglob(f"*.{suffix}")
+            for path in self.workspace.checkout.rglob(f"*.{suffix}")
         )
         return not any(
             path.is_file() and re.search(rb"setup[_-]requires", path.read_bytes())
@@ -107,11 +114,11 @@ class Backend:
 
     def build(self, folder: Path) -> Path:
         with self._builder() as (builder, settings):
-            return Path(builder.build(self.distribution, folder, settings))
+            return Path(builder.build(self.product, folder, settings))
 
     @contextmanager
     def _builder(self) -> Iterator[tuple[ProjectBuilder, dict[str, str]]]:
-        workspace, job = self.workspace, self.workspace.job
+        workspace, build = self.workspace, self.workspace.build
 
         def run(
             cmd: Sequence[str],
@@ -119,11 +126,13 @@ class Backend:
             extra_environ: Mapping[str, str] | None = None,
         ) -> None:
             env = workspace.variables | dict(extra_environ or {})
-            wanted = (*build_secrets(job.cell), *job.cell.options.env)
+            wanted = (*build.secrets, *build.cell.options.env)
             secrets = {name: env[name] for name in wanted if name in env}
-            finished = process.attempt(cmd, cwd=self.project, env=env, secrets=secrets, log=job.log)
+            finished = process.attempt(
+                cmd, cwd=self.project, env=env, secrets=secrets, log=build.log
+            )
             if finished.status:
-                raise explain(finished.output, job.plan.root, self.project)
+                raise explain(finished.output, build.recipe.original, self.project)
 
         # Neither build's own progress nor the backend's warnings belong among the cells' lines.
         logging.getLogger("build").setLevel(logging.WARNING)
@@ -132,7 +141,7 @@ class Backend:
         try:
             yield (
                 ProjectBuilder(self.project, python_executable=python, runner=run),
-                job.cell.options.config_settings,
+                build.cell.options.config_settings,
             )
         except BuildBackendException as error:
             if isinstance(error.exception, BuildError):
@@ -144,36 +153,102 @@ class Backend:
 
 @contextmanager
 def ready_backend(
-    job: Job,
-    distribution: Product,
-    requires: Sequence[str],
-    fill: Callable[[Path], Path],
-    version: str | None = None,
+    build: CellBuild, product: Product, requires: Sequence[str], files: ProjectFiles
 ) -> Iterator[Backend]:
-    """In a clean workspace. `fill` puts the sources in a folder and returns the project in it."""
-    with clean_workspace(job, job.environment(requires), version) as workspace:
-        backend = Backend(workspace, fill(workspace.source), distribution)
+    """Yields the backend in a clean workspace that has all that it requires."""
+    with clean_workspace(build, build.environment(requires), files.version) as workspace:
+        backend = Backend(workspace, files.copy_to(workspace.checkout), product)
         if not (unmet := backend.unmet_requirements()):
             yield backend
             return
-    with clean_workspace(job, job.environment(requires, unmet), version) as workspace:
-        yield Backend(workspace, fill(workspace.source), distribution)
+    with clean_workspace(build, build.environment(requires, unmet), files.version) as workspace:
+        yield Backend(workspace, files.copy_to(workspace.checkout), product)
 
 
-def make_sdist(job: Job, snapshot: Snapshot, path: str, folder: Path) -> Path:
-    """Of the package in the project's folder `path`."""
-    requires = build_requirements(snapshot.project / path)
-    with ready_backend(job, "sdist", requires, lambda to: snapshot.copy_to(to, path)) as backend:
-        job.announce("making the sdist")
+def make_sdist(build: CellBuild, snapshot: Snapshot, package: Package, folder: Path) -> Path:
+    requires = build_requirements(snapshot.project / package.path)
+    files = ProjectFiles(partial(snapshot.copy_to, path=package.path))
+    with ready_backend(build, "sdist", requires, files) as backend:
+        build.announce("making the sdist")
         return backend.build(folder)
 
 
-def sources_of(job: Job, snapshot: Snapshot, package: Package, folder: Path) -> Sources:
-    """Its sdist, made in `folder`, or the whole checkout for a package that has none."""
+def project_files(
+    build: CellBuild, snapshot: Snapshot, package: Package, folder: Path
+) -> ProjectFiles:
+    """Returns the package's sdist, made in `folder`, or the whole snapshot if it needs none."""
+    whole = partial(snapshot.copy_to, path=package.path)
+    if snapshot.sdist_hash and not package.name:
+        return _described(whole, (snapshot.project / "PKG-INFO").read_bytes())
     if not package.settings.sdist:
-        known = job.plan.nightly or shared_version(job.plan)
-        return Sources(lambda to: snapshot.copy_to(to, package.path), str(known) if known else None)
-    sdist = make_sdist(job, snapshot, package.path, folder)
-    fields = Distribution.read(sdist).fields
-    version, pythons = Version(str(fields["Version"])), str(fields.get("Requires-Python", ""))
-    return Sources(partial(unpack_sdist, sdist), version.public, pythons)
+        return ProjectFiles(whole, build.recipe.version)
+    sdist = make_sdist(build, snapshot, package, folder)
+    return _described(partial(unpack_sdist, sdist), Distribution.read(sdist).metadata)
+
+
+def _described(copy_to: Callable[[Path], Path], metadata: bytes) -> ProjectFiles:
+    fields = email.message_from_string(metadata.decode(errors="replace"))
+    try:
+        version = Version(str(fields["Version"]))
+    except InvalidVersion:
+        raise CheckError("The sdist's PKG-INFO has no valid version.") from None
+    return ProjectFiles(copy_to, version.public, str(fields.get("Requires-Python", "")))
+
+
+def explain(output: str, checkout: Path, built_from: Path) -> BuildError:
+    """Picks the cause out of a failed build's output, and says what to do about it."""
+    cause = _cause(output)  # the rest may hold harmless complaints about missing files
+    return BuildError(f"The project's build failed:\n{cause}", _remedy(cause, checkout, built_from))
+
+
+def _cause(output: str) -> str:
+    lines = output.strip().splitlines()
+    shown: dict[int, str] = {}
+    for number, line in enumerate(lines):
+        if _COMPILER_ERROR.search(line):
+            shown[number] = line
+            for after, context in enumerate(lines[number + 1 :][:_CONTEXT_LINES], number + 1):
+                if not context.startswith(" "):
+                    break
+                shown[after] = context
+    if shown:
+        return "\n".join(list(shown.values())[:_SHOWN_LINES])
+    raised = [number for number, line in enumerate(lines) if _EXCEPTION.match(line)]
+    first = next((number for number in raised if lines[number].startswith("ninja")), None)
+    if first is not None:
+        return lines[first]
+    return "\n".join(lines[raised[-1] :][:_SHOWN_LINES] if raised else lines[-_SHOWN_LINES:])
+
+
+def _remedy(output: str, checkout: Path, built_from: Path) -> str:
+    if missing := _MISSING_FILE.search(output):
+        name = next(filter(None, missing.groups())).removeprefix(f"{built_from}/")
+        if left_out := _left_out(name, checkout, built_from):
+            return (
+                f"{left_out} is in the checkout but not in the sdist, which wheels are built "
+                f"from. Add `include {left_out}` to MANIFEST.in (or to your backend's list of "
+                "sdist files), and check that git does not ignore it. To build from the checkout "
+                "instead, set sdist = false."
+            )
+        return f"If {name} comes from a library, add its conda-forge package to toolchain-packages."
+    if module := re.search(r"ModuleNotFoundError: No module named '(\w+)", output):
+        return f"Add the package that provides {module[1]} to build-requires."
+    if library := re.search(r"cannot find -l([\w+.-]+\w)", output):
+        return f"Add the conda-forge package that has lib{library[1]} to toolchain-packages."
+    if re.search(r"was killed$|Killed|signal 9|out of memory", output, re.MULTILINE):
+        return "The compiler seems to have run out of memory. Raise memory-per-job."
+    return "Fix that and run the same command again. Files that did compile are cached."
+
+
+def _left_out(name: str, checkout: Path, built_from: Path) -> Path | None:
+    tail = tuple(part for part in Path(name).parts if part != "..")
+    for path in sorted(checkout.rglob(glob.escape(Path(name).name))):
+        relative = path.relative_to(checkout)
+        is_source = not relative.parts[0].startswith(".") and relative.parts[0] != "build"
+        if (
+            is_source
+            and relative.parts[-len(tail) :] == tail
+            and not (built_from / relative).exists()
+        ):
+            return relative
+    return None

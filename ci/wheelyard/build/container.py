@@ -1,4 +1,13 @@
-"""Has cibuildwheel build the cells of one target, torch and platform."""
+"""The builder that has cibuildwheel start a container, and `main`, which runs in that container.
+
+There the local builder and all checks run as they do anywhere. Only the compilers, the toolkit and
+the Python are the image's. The two sides share one folder, whose files are named by ABI tag:
+
+    order.json        what all cells share
+    cp312/cell.json   a cell
+    cp312/served/     an earlier wheel that may serve it
+    cp312/result.json, cp312/log and cp312/*.whl   what came of it
+"""
 
 import importlib.metadata
 import os
@@ -6,34 +15,35 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from packaging.requirements import Requirement
 
 import wheelyard
 from wheelyard import credentials, process
-from wheelyard.build import windows
-from wheelyard.build.exchange import ORDER, SERVING, Order, Result
-from wheelyard.build.label import Sealer
-from wheelyard.build.outcome import Outcome
-from wheelyard.build.report import Reporter
-from wheelyard.build.variables import build_secrets
-from wheelyard.build.workspace import INJECTED
+from wheelyard.build.builder import Order, RawWheel, build_cell
+from wheelyard.build.cibuildwheel import CibuildwheelBuilder, Run
+from wheelyard.build.load_check import Loaded
+from wheelyard.build.local import LocalBuilder
+from wheelyard.build.report import Outcome, Reporter
+from wheelyard.build.workspace import INJECTED, CellBuild
+from wheelyard.compiler.config import Event
 from wheelyard.compiler.store import REMOTE_CACHE
-from wheelyard.errors import BuildError, WheelyardError
+from wheelyard.errors import BuildError
 from wheelyard.files import copy_whole
-from wheelyard.git import Git, environ_outside_git
+from wheelyard.git import Git
+from wheelyard.plan.builders import IN_IMAGE
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.matrix import Plan
-from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import read_toml
-from wheelyard.source.snapshot import Snapshot
-from wheelyard.toolchain.cache import Cache
+from wheelyard.toolchain.cache import Cache, Entry
+from wheelyard.toolchain.python import use_common_flags
 
+_CHECKOUT = Path("/project")
+_ABI_TAG = "import sys; print('cp%d%d%s' % (*sys.version_info[:2], sys.abiflags))"
 _WRAPPER = ".wheelyard-cell"
 _WRAPPER_SETTINGS = """\
 [build-system]
@@ -51,137 +61,61 @@ _PASSED_ON = ("GITHUB_EVENT_NAME", "MAX_JOBS", "WHEELYARD_CACHE_LIMIT")
 _NOT_NEEDED_TO_BUILD = ("cibuildwheel", "invoke", "nox", "twine")
 
 
-def identifier(cell: Cell) -> str:
-    platform = "win_amd64" if cell.platform.is_windows else f"manylinux_{cell.platform.machine}"
-    return f"{cell.python.abi_tag}-{platform}"
+class _Result(msgspec.Struct, kw_only=True):
+    seconds: float
+    wheel: str | None
+    loaded: Loaded | None
+    events: list[Event]
+    error: str | None
 
 
-def selection(cells: Sequence[Cell]) -> dict[str, str]:
-    """The plan decides what is built, whatever [tool.cibuildwheel] selects for a plain run."""
-    platform = cells[0].platform
-    return {
-        "CIBW_PLATFORM": platform.system,
-        "CIBW_ARCHS": "AMD64" if platform.is_windows else platform.machine,
-        "CIBW_BUILD": " ".join(map(identifier, cells)),
-        "CIBW_SKIP": "",
-        "CIBW_BUILD_FRONTEND": "build; args: --no-isolation --skip-dependency-check",
-        # wheelyard's own steps take the place of these.
-        "CIBW_REPAIR_WHEEL_COMMAND": "",
-        "CIBW_AUDIT_COMMAND": "",
-    }
+class ContainerBuilder(CibuildwheelBuilder):
+    @contextmanager
+    def raw_wheel(
+        self, build: CellBuild, outcome: Outcome, served: Path | None
+    ) -> Iterator[RawWheel]:
+        run, cell = self.run_once(build, self.cells), build.cell
+        results, folder = _results(run), run.exchange / cell.python.abi_tag
+        # cibuildwheel's own tests may have failed the last Python that it reached.
+        reached = list(results)[:-1] if run.finished.status else results
+        passed = {each: name for each in reached if (name := results[each].wheel)}
+        if result := results.get(cell):
+            print((folder / "log").read_text("utf-8"), end="", file=build.log)
+            outcome.seconds, outcome.events = result.seconds, result.events
+            outcome.loaded = result.loaded
+            if result.error:
+                raise BuildError(result.error)
+        if cell in passed:
+            yield RawWheel(folder / passed[cell], is_labelled=True)
+        elif not result and served and served.name in passed.values():
+            # cibuildwheel passes over a Python that an abi3 wheel of the same run serves.
+            yield RawWheel(served, is_labelled=True)
+        else:
+            raise run.failure(cell, passed)
 
-
-def build_with_cibuildwheel(
-    plan: Plan,
-    snapshot: Snapshot,
-    package: Package,
-    cells: Sequence[Cell],
-    servers: Mapping[Cell, Outcome],
-    folder: Path,
-    reporter: Reporter,
-    *,
-    plain: bool,
-) -> dict[Cell, Outcome]:
-    """A cell that cibuildwheel passed over, or never reached, has an error.
-
-    The wheel of a cell's server is checked against that cell's torch, in the place of a build.
-    """
-    outcomes = {cell: Outcome.started(plan, package, cell) for cell in cells}
-    served = {cell: each.wheel.path for cell, each in servers.items() if each.wheel}
-    if cells[0].platform.is_windows:  # where nothing is loaded, so the audit is all
-        for cell, wheel in served.items():
-            with _failing(outcomes[cell]):
-                windows.audit_served(plan, outcomes[cell], wheel)
-        cells = [cell for cell in cells if cell not in served]
-    if cells:
-        own = [outcomes[cell] for cell in cells]
-        with _failing(*own):
-            _run(plan, snapshot, package, own, servers, folder, reporter, plain=plain)
-    return outcomes
-
-
-@contextmanager
-def _failing(*outcomes: Outcome) -> Iterator[None]:
-    """An error ends only these cells."""
-    try:
-        yield
-    except (WheelyardError, OSError) as error:
-        for outcome in outcomes:
-            outcome.wheel = None
-            outcome.error = error if isinstance(error, WheelyardError) else BuildError(str(error))
-            with outcome.log.open("a", encoding="utf-8") as log:
-                print(error, file=log)
-
-
-def _run(
-    plan: Plan,
-    snapshot: Snapshot,
-    package: Package,
-    outcomes: Sequence[Outcome],
-    servers: Mapping[Cell, Outcome],
-    folder: Path,
-    reporter: Reporter,
-    *,
-    plain: bool,
-) -> None:
-    cells = [each.cell for each in outcomes]
-    checkout, exchange = folder / "checkout", folder / "exchange"
-    project = snapshot.copy_to(checkout, ".")
-    exchange.mkdir()
-    env = environ_outside_git() | selection(cells)
-    if cells[0].platform.is_windows:
-        source = project / package.path
-        env |= windows.variables(plan, cells[0], source, exchange)
-    else:
+    def prepare(
+        self, build: CellBuild, checkout: Path, project: Path, exchange: Path
+    ) -> tuple[Path, dict[str, str]]:
+        (exchange / "order.json").write_bytes(msgspec.json.encode(self.order, enc_hook=os.fspath))
+        for cell in self.cells:
+            folder = exchange / cell.python.abi_tag
+            folder.mkdir()
+            replace(cell, builder=IN_IMAGE).write(folder / "cell.json")
+            if wheel := self.served.get(cell):
+                copy_whole(wheel, folder / "served" / wheel.name)
+        shutil.copytree(Path(wheelyard.__file__).parent, exchange / "wheelyard")
+        (exchange / "requirements.txt").write_text("\n".join(_own_requirements()))
         _copy_borrowed_history(checkout)
-        source = _wrapper(checkout)
-        order = Order(
-            project=project.relative_to(checkout).as_posix(),
-            package=package.path,
-            platform=str(cells[0].platform),
-            cells={cell.python.abi_tag: str(cell) for cell in cells},
-            source=snapshot.tree,
-            plain=plain,
-            comparing=plan.comparing,
-            served=dict(_hand_over(servers, exchange / SERVING)),
-        )
-        env |= _container_variables(plan, cells[0], exchange, order)
-    command: process.Command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "cibuildwheel",
-        f"--config-file={project}/pyproject.toml",
-        f"--output-dir={folder}/made",
-        source,
-    ]
-    first = outcomes[0]
-    reporter.step(first.cell, f"running cibuildwheel; its log is {first.log}")
-    with first.log.open("w", encoding="utf-8", buffering=1) as log:
-        secrets = build_secrets(first.cell) | credentials.for_installers()
-        finished = process.attempt(command, cwd=checkout, env=env, secrets=secrets, log=log)
-    reached = [cell for cell in cells if (exchange / f"{cell}.json").exists()]
-    for outcome in outcomes:
-        with _failing(outcome):
-            if outcome.cell.platform.is_windows:
-                windows.collect(plan, outcome, folder, snapshot.tree)
-            else:
-                # It hands over nothing if any Python fails, but goes on only from one that passed.
-                has_passed = not finished.status or outcome.cell in reached[:-1]
-                _collect(plan, outcome, exchange, has_passed=has_passed)
-        if not outcome.wheel and not outcome.error:
-            earlier = next((each for each in outcomes if each.error), None)
-            reason = f"stopped at {earlier.cell}." if earlier else f"failed:\n{finished.tail}"
-            outcome.error, outcome.log = BuildError(f"cibuildwheel {reason}"), first.log
+        return _wrapper(checkout), _variables(build, project, exchange)
 
 
-def _hand_over(
-    servers: Mapping[Cell, Outcome], folder: Path
-) -> Iterator[tuple[str, tuple[str, str]]]:
-    for cell, server in servers.items():
-        assert server.wheel
-        copy_whole(server.wheel.path, folder / server.wheel.path.name)
-        yield str(cell), (str(server.served_by or server.cell), server.wheel.path.name)
+def _results(run: Run) -> dict[Cell, _Result]:
+    paths = {cell: run.exchange / cell.python.abi_tag / "result.json" for cell in run.cells}
+    return {
+        cell: msgspec.json.decode(path.read_bytes(), type=_Result)
+        for cell, path in paths.items()
+        if path.exists()
+    }
 
 
 def _copy_borrowed_history(checkout: Path) -> None:
@@ -192,6 +126,7 @@ def _copy_borrowed_history(checkout: Path) -> None:
 
 
 def _wrapper(checkout: Path) -> Path:
+    """Returns a package for cibuildwheel to build, whose backend calls `main`."""
     (checkout / _WRAPPER).mkdir()
     (checkout / _WRAPPER / "pyproject.toml").write_text(_WRAPPER_SETTINGS)
     (checkout / _WRAPPER / ".gitignore").write_text("*\n")
@@ -199,12 +134,9 @@ def _wrapper(checkout: Path) -> Path:
     return checkout / _WRAPPER
 
 
-def _container_variables(plan: Plan, cell: Cell, exchange: Path, order: Order) -> dict[str, str]:
-    (exchange / ORDER).write_bytes(msgspec.json.encode(order))
-    shutil.copytree(Path(wheelyard.__file__).parent, exchange / "wheelyard")
-    (exchange / "requirements.txt").write_text("\n".join(_own_requirements()))
+def _variables(build: CellBuild, project: Path, exchange: Path) -> dict[str, str]:
     # Apart from this machine's own entries, which hold its paths and belong to its user.
-    cache = Cache.from_environment().containers
+    cell, cache = build.cell, build.cache.containers
     mounts = [f"--volume={exchange}:{_MOUNTS}/exchange", f"--volume={cache}:{_MOUNTS}/cache"]
     own = {
         "WHEELYARD_CACHE": f"{_MOUNTS}/cache",
@@ -212,45 +144,73 @@ def _container_variables(plan: Plan, cell: Cell, exchange: Path, order: Order) -
         "WHEELYARD_PYTHON": f"{_MOUNTS}/venv/bin/python",
     }
     mounts += [f"--env={name}={value}" for name, value in own.items()]
-    mounts += [f"--env={name}" for name in credentials.named(_PASSED_ON) | build_secrets(cell)]
+    mounts += [f"--env={name}" for name in credentials.named(_PASSED_ON) | build.secrets]
     remote = os.environ.get(REMOTE_CACHE, "")
     if shared := re.match(r"file:(?://)?(/[^|]+)", remote):
         mounts.append(f"--volume={shared[1]}:{shared[1]}")
-    before = _fixed(plan, "before-all")
     engine = f"{cell.host.engine}; disable_host_mount: true; create_args: {shlex.join(mounts)}"
     variables = {
         "CIBW_CONTAINER_ENGINE": engine,
-        "CIBW_BEFORE_ALL": " && ".join(
-            [*([before] if isinstance(before, str) else before), _SET_UP]
-        ),
+        "CIBW_BEFORE_ALL": " && ".join([*_before_all(project), _SET_UP]),
     }
     if cell.image:
         variables[f"CIBW_MANYLINUX_{cell.platform.machine.upper()}_IMAGE"] = cell.image
     return variables
 
 
-def _fixed(plan: Plan, key: str) -> Any:
-    table = read_toml(plan.root / "pyproject.toml")["tool"].get("cibuildwheel", {})
-    return table.get("linux", {}).get(key) or table.get(key) or []
+def _before_all(project: Path) -> list[str]:
+    """Returns the commands with which the project's [tool.cibuildwheel] sets up an image."""
+    path = project / "pyproject.toml"
+    table = read_toml(path).get("tool", {}).get("cibuildwheel", {}) if path.is_file() else {}
+    commands = table.get("linux", {}).get("before-all") or table.get("before-all") or []
+    return [commands] if isinstance(commands, str) else commands
 
 
 def _own_requirements() -> list[str]:
-    """At the versions that this machine has."""
+    """Returns what wheelyard needs in order to build, at the versions that this machine has."""
     required = map(Requirement, importlib.metadata.requires("wheelyard") or ())
     here = (each for each in required if not each.marker or each.marker.evaluate({"extra": ""}))
     names = (each.name for each in here if each.name not in _NOT_NEEDED_TO_BUILD)
     return [f"{name}=={importlib.metadata.version(name)}" for name in names]
 
 
-def _collect(plan: Plan, outcome: Outcome, exchange: Path, *, has_passed: bool) -> None:
-    path = exchange / f"{outcome.cell}.json"
-    if not path.exists():
-        return
-    result = msgspec.json.decode(path.read_bytes(), type=Result)
-    with outcome.log.open("ab") as log:
-        log.write(path.with_suffix(".log").read_bytes())
-    outcome.seconds, outcome.loaded, outcome.events = result.seconds, result.loaded, result.events
-    if result.error:
-        raise BuildError(result.error)
-    if result.wheel and has_passed:
-        outcome.wheel = Sealer(plan, outcome.cell).audit(exchange / result.wheel)
+def main(exchange: Path, python: Path, out: Path) -> int:
+    """Builds the cell of `python` within the container, and puts its wheel in `out`."""
+    folder = exchange / process.read([python, "-c", _ABI_TAG], f"run {python}").strip()
+    cell, cache = Cell.read(folder / "cell.json"), Cache.from_environment()
+    prefix = python.parents[1].resolve()  # as its own flags spell it
+    use_common_flags(prefix)
+    outcome = Outcome(cell, folder / "log")
+    with cache.in_use(), cache.work_folder() as work, Reporter() as reporter:
+        own_python = Entry(prefix, "the image's Python", 0)
+        builder = LocalBuilder(_read_order(exchange, work), [cell], {}, own_python)
+        build_cell(builder, outcome, reporter, next(folder.glob("served/*.whl"), None))
+        if outcome.wheel:
+            shutil.copy(outcome.wheel.path, folder)
+            shutil.copy(outcome.wheel.path, out)
+    result = _Result(
+        seconds=outcome.seconds,
+        wheel=outcome.wheel.path.name if outcome.wheel else None,
+        loaded=outcome.loaded,
+        events=outcome.events,
+        error=str(outcome.error) if outcome.error else None,
+    )
+    (folder / "result.json").write_bytes(msgspec.json.encode(result))
+    return not outcome.wheel
+
+
+def _read_order(exchange: Path, work: Path) -> Order:
+    """Returns the host's order, with the container's folders in the place of the host's."""
+    content = (exchange / "order.json").read_bytes()
+    order = msgspec.json.decode(content, type=Order, dec_hook=lambda _, text: Path(text))
+    project = _CHECKOUT / order.snapshot.project.relative_to(order.snapshot.checkout)
+    return replace(
+        order,
+        recipe=replace(order.recipe, root=project, original=project),
+        snapshot=replace(order.snapshot, checkout=_CHECKOUT, project=project, original=project),
+        folder=work,
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(Path, sys.argv[1:])))

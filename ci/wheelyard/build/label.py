@@ -1,4 +1,4 @@
-"""The last steps of every builder: the label, the requirement on torch, and the audit."""
+"""Gives a wheel its label, its stamp and its requirement on torch, and audits it for its cell."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from wheelyard.audit.wheel import Audit, audit_wheel
 from wheelyard.errors import CheckError
 from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.cells import Cell
-from wheelyard.plan.matrix import Plan
+from wheelyard.plan.model import Compatibility
 from wheelyard.plan.targets import Label
 from wheelyard.plan.versions import Numbers, allows_torch, dotted
 from wheelyard.wheel import archive, metadata
@@ -30,10 +30,10 @@ class FinishedWheel:
     binaries: Mapping[str, Binary]
     cpu_levels: Mapping[str, str]
     archs: list[GpuArch]
-    """Read back from the binaries."""
+    """These are read back from the binaries."""
     torch: SpecifierSet
     findings: list[Finding]
-    """Notes, and what was waived."""
+    """These are notes, and what was waived."""
 
     @classmethod
     def of(cls, audit: Audit) -> Self:
@@ -50,36 +50,36 @@ class FinishedWheel:
 
 
 @dataclass(frozen=True)
-class Sealer:
-    plan: Plan
+class Labeller:
     cell: Cell
+    tables: Compatibility
     torch: TorchFacts | None = None
     provided: Collection[str] = ()
-    """The libraries that come with that torch."""
+    """These libraries come with that torch."""
 
-    def seal(
+    def label(
         self,
-        tree: Path,
+        unpacked: Path,
         name: str,
         binaries: Mapping[str, Binary],
         folder: Path,
-        source: str | None,
+        tree: str | None,
         stable_floor: Numbers | None = None,
-    ) -> FinishedWheel:
-        """Packs the unpacked wheel `name` into `folder`."""
-        info, cell = archive.dist_info(tree), self.cell
+    ) -> Path:
+        """Packs the unpacked wheel `name` into `folder`. `tree` is git's ID of its source."""
+        info, cell = archive.dist_info(unpacked), self.cell
         (info / "RECORD").unlink()
-        (info / STAMP).write_bytes(stamp(source))
+        (info / STAMP).write_bytes(stamp(tree))
         label, text = self._pinned((info / "METADATA").read_bytes(), binaries, stable_floor)
-        unpacked = {path.relative_to(tree).as_posix(): path for path in archive.files_in(tree)}
-        name, files = metadata.relabelled(name, unpacked, text, label)
+        paths = {each.relative_to(unpacked).as_posix(): each for each in archive.files_in(unpacked)}
+        name, files = metadata.relabelled(name, paths, text, label)
         if not cell.is_served_by(name):
             raise CheckError(f"The build made {name}, but the plan expects {cell.expected_file}.")
         write_wheel(folder / name, files)
-        return self.audit(folder / name)
+        return folder / name
 
     def audit(self, wheel: Path) -> FinishedWheel:
-        wanted = Expectations.of_cell(self.cell, self.plan.settings.compatibility)
+        wanted = Expectations.of_cell(self.cell, self.tables)
         provided = [*wanted.left_to_users, *self.provided]
         return FinishedWheel.of(
             audit_wheel(wheel, replace(wanted, torch=self.torch, left_to_users=provided))
@@ -104,8 +104,7 @@ class Sealer:
         return label, metadata.requiring_torch(text, pin) if is_needed else text
 
     def _require_allowed(self, text: bytes, version: str) -> None:
-        python = dotted(self.cell.python.version)
-        markers = {"python_version": python, "python_full_version": python, "extra": ""}
+        markers = self.cell.markers | {"extra": ""}
         for own in metadata.torch_requirements(text):
             applies = not own.marker or own.marker.evaluate(markers)
             if applies and not allows_torch(metadata.torch_range([own]), version):

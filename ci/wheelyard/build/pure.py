@@ -8,9 +8,14 @@ from typing import TextIO
 
 from wheelyard import credentials, process
 from wheelyard.audit.sdist import audit_sdist
-from wheelyard.build.backend import build_requirements, make_sdist, ready_backend, sources_of
-from wheelyard.build.diagnosis import explain
-from wheelyard.build.workspace import UNCOMPRESSED, Job
+from wheelyard.build.backend import (
+    build_requirements,
+    explain,
+    make_sdist,
+    project_files,
+    ready_backend,
+)
+from wheelyard.build.workspace import UNCOMPRESSED, CellBuild, Recipe
 from wheelyard.errors import CheckError, ToolchainError
 from wheelyard.files import copy_whole
 from wheelyard.git import environ_outside_git
@@ -21,7 +26,6 @@ from wheelyard.plan.packages import Package
 from wheelyard.source.snapshot import Snapshot, take_snapshot
 from wheelyard.source.versions import version_variables
 from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.lockfile import Lock
 from wheelyard.wheel.distribution import Distribution, copy_stamped
 
 
@@ -65,7 +69,7 @@ def _build_pure(plan: Plan, snapshot: Snapshot, package: Package, folder: Path) 
     from uv import find_uv_bin
 
     project = snapshot.copy_to(folder / "src", package.path)
-    env = environ_outside_git() | version_variables(plan)
+    env = environ_outside_git() | version_variables(replace(plan, root=snapshot.original))
     env["PATH"] = os.pathsep.join([str(Path(find_uv_bin()).parent), *os.get_exec_path(env)])
     env["UV_CACHE_DIR"] = str(Cache.from_environment().downloads / "uv")
     command = [sys.executable, "-P", "-m", "build", "--installer=uv", f"--outdir={folder}/out"]
@@ -73,7 +77,7 @@ def _build_pure(plan: Plan, snapshot: Snapshot, package: Package, folder: Path) 
     secrets = credentials.for_installers() | credentials.named(plan.settings.pass_env)
     finished = process.attempt([*command, project], cwd=folder, env=env, secrets=secrets)
     if finished.status:
-        raise explain(finished.output, plan.root / package.path, project)
+        raise explain(finished.output, snapshot.original / package.path, project)
 
 
 def _build_with_toolchain(plan: Plan, snapshot: Snapshot, package: Package, folder: Path) -> None:
@@ -85,10 +89,10 @@ def _build_with_toolchain(plan: Plan, snapshot: Snapshot, package: Package, fold
         raise ToolchainError(f"{package} cannot be built with the toolchain of {cell}: {reason}.")
     (plan.root / LOGS).mkdir(parents=True, exist_ok=True)
     with (plan.root / LOGS / f"{package}.log").open("w", encoding="utf-8") as log:
-        job = _local_job(plan, cell, log)
-        sources = sources_of(job, snapshot, package, folder / "sdist")
+        build = _local_build(plan, snapshot, cell, log)
+        files = project_files(build, snapshot, package, folder / "sdist")
         requires = build_requirements(snapshot.project / package.path)
-        with ready_backend(job, "wheel", requires, sources.fill, sources.version) as backend:
+        with ready_backend(build, "wheel", requires, files) as backend:
             backend.workspace.variables.pop(UNCOMPRESSED, None)  # it is not packed again
             backend.build(folder / "out")
 
@@ -96,14 +100,14 @@ def _build_with_toolchain(plan: Plan, snapshot: Snapshot, package: Package, fold
 def build_sdist(
     plan: Plan, snapshot: Snapshot, package: Package, cell: Cell, private: Path | None = None
 ) -> Distribution:
-    """With that cell's torch, which a setup.py may import."""
+    """Builds it beside that cell's torch, which a setup.py may import."""
     print(f"Building the sdist of {package}.", flush=True)
-    job = _local_job(plan, cell, None)
-    with job.cache.work_folder() as folder:
-        sdist = make_sdist(job, snapshot, package.path, folder / "out")
+    build = _local_build(plan, snapshot, cell, None)
+    with build.cache.work_folder() as folder:
+        sdist = make_sdist(build, snapshot, package, folder / "out")
         return _deliver(plan, snapshot, sdist, private)
 
 
-def _local_job(plan: Plan, cell: Cell, log: TextIO | None) -> Job:
-    cell, lock = replace(cell, builder=LOCAL), Lock.load(plan.root)
-    return Job(plan, cell, Cache.from_environment(), lock, plan.settings.plain, log, lambda _: None)
+def _local_build(plan: Plan, snapshot: Snapshot, cell: Cell, log: TextIO | None) -> CellBuild:
+    recipe = Recipe.of(plan, snapshot, plain=plan.settings.plain)
+    return CellBuild(recipe, replace(cell, builder=LOCAL), Cache.from_environment(), log)

@@ -1,17 +1,39 @@
-"""What the user sees: progress while cells build, and a table at the end."""
+"""What became of each cell, and what the user sees of that: progress, and a table at the end."""
 
 from collections.abc import Sequence
-from types import TracebackType
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 from rich.filesize import decimal
 from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from wheelyard.build.outcome import Outcome
+from wheelyard.build.label import FinishedWheel
+from wheelyard.build.load_check import Loaded
 from wheelyard.compiler.config import Event
 from wheelyard.console import make_console, make_table
+from wheelyard.errors import WheelyardError
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.compatibility import listed
+
+
+@dataclass
+class Outcome:
+    cell: Cell
+    log: Path
+    companion: str | None = None
+    seconds: float = 0
+    wheel: FinishedWheel | None = None
+    loaded: Loaded | None = None
+    """This is None if nothing could be loaded, as on Windows."""
+    events: list[Event] = field(default_factory=list)
+    served_by: Cell | None = None
+    """That cell's wheel also covers this one."""
+    error: WheelyardError | None = None
+
+    @property
+    def hits(self) -> int:
+        return sum(event.outcome == "hit" for event in self.events)
 
 
 def describe(event: Event) -> str:
@@ -22,7 +44,7 @@ def describe(event: Event) -> str:
 
 
 class Reporter:
-    """A spinner for each running cell on a terminal; otherwise a line for each step."""
+    """Shows a spinner for each running cell on a terminal, and otherwise a line for each step."""
 
     def __init__(self) -> None:
         self._console = make_console()
@@ -40,9 +62,7 @@ class Reporter:
         self._progress.start()
         return self
 
-    def __exit__(
-        self, _: type[BaseException] | None, __: BaseException | None, ___: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._console.is_terminal:
             self._progress.stop()
 
@@ -97,9 +117,9 @@ def _row(outcome: Outcome) -> list[str]:
     minutes, seconds = divmod(round(outcome.seconds), 60)
     title = f"{outcome.cell} of {outcome.companion}" if outcome.companion else str(outcome.cell)
     time = f"{minutes}:{seconds:02}"
-    if not outcome.wheel or not outcome.loaded:
+    if not outcome.wheel:
         return [title, "failed", time]
-    loaded = outcome.loaded
+    loaded = outcome.loaded or Loaded([], {}, used_driver_stub=False)
     return [
         title,
         f"as {outcome.served_by.session}" if outcome.served_by else "built",

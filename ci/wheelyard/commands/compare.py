@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wheelyard.audit.equivalence import Comparison, compare_wheels, differences_between
 from wheelyard.audit.names import demangled
-from wheelyard.build.outcome import Outcome
+from wheelyard.build.report import Outcome
 from wheelyard.build.schedule import build_cells, raise_failures
 from wheelyard.compiler.host_code import without_unused
 from wheelyard.console import make_console

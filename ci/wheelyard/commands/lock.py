@@ -10,12 +10,12 @@ from wheelyard.errors import ToolchainError
 from wheelyard.plan.builders import IN_IMAGE, local_refusal
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.matrix import Plan
-from wheelyard.toolchain import requests
 from wheelyard.toolchain.cache import Cache
-from wheelyard.toolchain.conda import solve_conda
-from wheelyard.toolchain.environment import Uv
-from wheelyard.toolchain.lockfile import Lock, write_lock
-from wheelyard.toolchain.python import python_prefix
+from wheelyard.toolchain.compilers import compilers_request
+from wheelyard.toolchain.conda import runtime_request, solve_conda
+from wheelyard.toolchain.environment import Uv, environment_request
+from wheelyard.toolchain.lockfile import Lock, Request, write_lock
+from wheelyard.toolchain.python import python_prefix, python_request
 
 
 def lock_plan(plan: Plan) -> Path:
@@ -23,7 +23,7 @@ def lock_plan(plan: Plan) -> Path:
     requires = [
         build_requirements(plan.root / each.path) for each in plan.packages if each.kind != "pure"
     ]
-    solved: dict[requests.Request, list[str]] = {}
+    solved: dict[Request, list[str]] = {}
     with cache.in_use():
         for cell in plan.cells:
             if reason := cell.obstacle or (cell.platform.is_windows and "Windows is never locked"):
@@ -33,7 +33,7 @@ def lock_plan(plan: Plan) -> Path:
                 if request not in solved:
                     solved[request] = solve_conda(cache, request)
             for each in requires:
-                if (request := requests.environment_request(cell, each)) not in solved:
+                if (request := environment_request(cell, each)) not in solved:
                     python = python_prefix(cache, Lock.of(solved), cell).path / "bin/python"
                     solved[request] = Uv.for_cell(cache, cell).solve(request, python)
             console.print(f"{cell} is locked.")
@@ -44,15 +44,15 @@ def lock_plan(plan: Plan) -> Path:
         request.platform
         for cell in native
         if not cell.platform.is_windows
-        for request in (requests.python_request(cell), requests.environment_request(cell, ()))
+        for request in (python_request(cell), environment_request(cell, ()))
     }
     return write_lock(plan.root, Lock.of(solved), own)
 
 
-def _conda_requests(plan: Plan, cell: Cell) -> Iterator[requests.Request]:
-    """For either builder, since a flag can choose the other."""
-    yield requests.python_request(cell)
+def _conda_requests(plan: Plan, cell: Cell) -> Iterator[Request]:
+    """Yields the requests of both builders, since a flag can choose the other."""
+    yield python_request(cell)
     if not local_refusal(plan.settings.compatibility, cell.target, cell.platform, cell.toolkit):
-        yield from (requests.runtime_request(cell), requests.compilers_request(cell))
+        yield from (runtime_request(cell.platform), compilers_request(cell))
     if not cell.is_cross:
-        yield requests.compilers_request(replace(cell, builder=IN_IMAGE))
+        yield compilers_request(replace(cell, builder=IN_IMAGE))

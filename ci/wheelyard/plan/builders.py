@@ -9,7 +9,7 @@ from wheelyard.plan.versions import Python, dotted
 
 LOCAL, CIBUILDWHEEL = "local", "cibuildwheel"
 IN_IMAGE = "image"
-"""The local builder, within cibuildwheel's container and with that image's tools."""
+"""This is the local builder within cibuildwheel's container, with that image's tools."""
 
 _NOT_IN_CIBUILDWHEEL = (Python((3, 8)), Python((3, 13), free_threaded=True))
 
@@ -17,7 +17,7 @@ _NOT_IN_CIBUILDWHEEL = (Python((3, 8)), Python((3, 13), free_threaded=True))
 def local_refusal(
     tables: Compatibility, target: Target, platform: Platform, toolkit: str | None
 ) -> str | None:
-    """Why the local toolchain cannot serve, on any machine."""
+    """Says why the local toolchain cannot serve, on any machine."""
     if platform.is_windows:
         return "the local toolchain is for Linux"
     row = target.accelerator
@@ -65,7 +65,7 @@ def check_platform(target: Target, platform: Platform) -> None:
 
 
 def default_image(target: Target, platform: Platform) -> str | None:
-    """PyTorch's own, which have the toolkit and a gcc that it accepts. None is cibuildwheel's."""
+    """Returns PyTorch's image, which has the toolkit and its gcc, or None for cibuildwheel's."""
     family = "manylinuxaarch64" if platform.machine == "aarch64" else "manylinux2_28"
     toolkit = target.accelerator.toolkit
     return f"pytorch/{family}-builder:{toolkit.name}{dotted(target.version)}" if toolkit else None

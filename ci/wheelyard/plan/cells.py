@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self, get_type_hints
 
+import msgspec
 from packaging import tags
 from packaging.utils import parse_wheel_filename
 
-from wheelyard.plan.archs import GpuArch
+from wheelyard.plan.archs import GpuArch, parse_arch
 from wheelyard.plan.builders import LOCAL
 from wheelyard.plan.cpu import CpuLevel
 from wheelyard.plan.model import Options
@@ -27,16 +30,26 @@ class Cell:
     archs: tuple[GpuArch, ...]
     gcc: int
     torch_index: str
-    """`PYPI`, `PYTORCH` or a URL."""
+    """This is `PYPI`, `PYTORCH` or a URL."""
     toolkit: str | None
     options: Options = field(hash=False)
     cpu_levels: Mapping[str, tuple[CpuLevel, ...]] = field(hash=False)
-    """By the name of a module of the main package."""
+    """The keys name modules of the main package."""
     builder: str
     image: str | None
     host: Host
     obstacle: str | None
-    """Why this machine cannot build it."""
+    """This says why this machine cannot build it."""
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(msgspec.json.encode(vars(self) | {"archs": [*map(str, self.archs)]}))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        values, kinds = msgspec.json.decode(path.read_bytes()), get_type_hints(cls)
+        archs = tuple(map(parse_arch, values.pop("archs")))  # only its spelling tells its class
+        values = {name: msgspec.convert(value, kinds[name]) for name, value in values.items()}
+        return cls(archs=archs, **values)
 
     @property
     def is_cross(self) -> bool:
@@ -44,13 +57,13 @@ class Cell:
 
     @property
     def group(self) -> str:
-        """Its name without the Python. The cells of a group share their objects."""
+        """This is its name without the Python. The cells of a group share their objects."""
         torch = f"-torch{self.torch}" if self.torch else ""
         return f"{self.target}{torch}" + (f"-{self.platform}" if self.platform != LINUX else "")
 
     @property
     def test_obstacle(self) -> str | None:
-        """Why this machine cannot install and test its wheel."""
+        """This says why this machine cannot install and test its wheel."""
         if not self.target.accelerator.is_buildable:
             return f"there is no test environment for {self.target.accelerator.title}"
         if self.platform.is_windows:
@@ -58,6 +71,11 @@ class Cell:
         if self.platform == self.host.platform or (self.is_cross and not self.obstacle):
             return None
         return f"it needs a {self.platform} machine"
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """These decide which of a project's requirements apply to its Python."""
+        return dict.fromkeys(("python_version", "python_full_version"), dotted(self.python.version))
 
     @property
     def session(self) -> str:
@@ -74,17 +92,17 @@ class Cell:
 
     @property
     def expected_file(self) -> str:
-        """For people: `[]` marks the part that only a wheel bound to one torch has."""
+        """This is for people. `[]` marks the part that only a wheel bound to one torch has."""
         torch = f"[torch{dotted(self.torch.minor)}]" if self.torch else ""
         python = f"{self.python.interpreter_tag}-{self.python.abi_tag}"
         return f"*+{self.target}{torch}-{python}-{self.platform.tag}.whl"
 
     def is_among(self, label: str) -> bool:
-        """Whether a wheel of this label, merged or not, holds this cell's build."""
+        """Says whether a wheel of this label, merged or not, holds this cell's build."""
         return not set(map(str, self.labels)).isdisjoint(split_label(label))
 
     def is_served_by(self, filename: str, *, unlabelled: bool = False) -> bool:
-        """Whether this is the cell's expected file, or a wider one such as an abi3 wheel."""
+        """Says whether this is the cell's expected file, or a wider one such as an abi3 wheel."""
         _, version, _, wheel_tags = parse_wheel_filename(filename)
         python, platforms = self.python, self.platform.accepted_tags
         accepted = {

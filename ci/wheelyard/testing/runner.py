@@ -27,9 +27,9 @@ from wheelyard.testing.report import Report, hashes_of, report_path
 from wheelyard.testing.server import index_of
 from wheelyard.toolchain.cache import Cache
 from wheelyard.toolchain.compilers import Compilers, get_compilers
-from wheelyard.toolchain.cuda_home import make_cuda_home
 from wheelyard.toolchain.cxx_runtime import write_link_scripts
 from wheelyard.toolchain.environment import Uv
+from wheelyard.toolchain.gpu import gpu_toolchain
 from wheelyard.toolchain.lockfile import Lock
 from wheelyard.toolchain.python import python_prefix
 from wheelyard.wheel.archive import open_archive
@@ -285,11 +285,5 @@ def with_compilers(
         write_forwarder(folder / "bin" / name, compilers.tool(tool), f"-L{folder}")
     write_link_scripts(folder, compilers.prefix, compilers.old_runtime)
     if toolkit := compilers.toolkit:
-        home, wheels = folder / "cuda", sorted(venv.glob("lib/*/site-packages/nvidia/*"))
-        make_cuda_home(home, toolkit, cell.platform, wheels, static_cudart=False)
-        for place in (home, folder):
-            write_forwarder(place / "bin/nvcc", home / "libexec/nvcc")
-        env["CUDA_HOME"] = str(home)
-        # torch cannot choose for itself without a GPU, and knows no `f` suffix.
-        env.setdefault("TORCH_CUDA_ARCH_LIST", ";".join(map(str, cell.archs)).replace("f", ""))
+        gpu_toolchain(cell).for_tests(folder, toolkit, venv, env)
     return env | {"PATH": os.pathsep.join([str(folder / "bin"), env["PATH"]])}

@@ -86,13 +86,13 @@ class Cache:
 
     @property
     def containers(self) -> Path:
-        """A cache of its own for builds in containers, which prune it themselves."""
+        """Builds in containers have this cache of their own, which they prune themselves."""
         return self._made("containers")
 
     def entry(
         self, kind: str, key: object, title: str, create: Callable[[Path], dict[str, Any]]
     ) -> Entry:
-        """The folder for `key`. Environments cannot be moved, so a marker says when it is whole."""
+        """Returns the folder for `key`. It is made in place, so a marker says when it is whole."""
         name = f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}"
         path = self._made("entries") / name
         with FileLock(self.locks / name):
@@ -107,7 +107,7 @@ class Cache:
             return _read_entry(path)
 
     def entries(self) -> list[Entry]:
-        """Least recently used first."""
+        """Returns the least recently used first."""
         found = map(_read_entry, self._made("entries").iterdir())
         return sorted(found, key=lambda entry: entry.last_used)
 
@@ -125,7 +125,7 @@ class Cache:
 
     @contextmanager
     def work_folder(self) -> Iterator[Path]:
-        """A clean folder for one build. Also clears those that killed builds left."""
+        """Yields a clean folder for one build, and clears those that killed builds left."""
         work = self._made("work")
         with ExitStack() as held:
             with FileLock(self.locks / "work"):
@@ -141,7 +141,7 @@ class Cache:
                     _remove(path)
 
     def prune(self, limit: int, keep_since: float = float("inf")) -> list[str]:
-        """Remove what it takes to fit in `limit`, and return the titles of what went."""
+        """Removes what it takes to fit in `limit`, and returns the titles of what went."""
         try:
             with self._guard() as guard, guard.write_lock(blocking=False):
                 _remove(self.root / "work")
@@ -216,7 +216,7 @@ def _remove(path: Path) -> None:
 
 
 def disk_files(folder: Path) -> dict[int, int]:
-    """Sizes by inode, so that hard links count once."""
+    """Returns the sizes by inode, so that hard links count once."""
     sizes = {}
     for parent, _, names in os.walk(folder):
         for name in names:

@@ -8,17 +8,37 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from filelock import FileLock
 
 from wheelyard.errors import ToolchainError
+from wheelyard.plan.platforms import GLIBC, Platform
+from wheelyard.plan.versions import dotted
 from wheelyard.toolchain.cache import Cache, Entry
-from wheelyard.toolchain.lockfile import Lock
-from wheelyard.toolchain.requests import Request
+from wheelyard.toolchain.lockfile import Lock, Request
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
 
+SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+# The newest C++ runtime whose symbol versions manylinux_2_28 allows.
+# They are only linked against, so one package serves both a cross build and a native one.
+_OLD_RUNTIMES = {
+    "x86_64": ("libstdcxx-ng 7.5.*", "libgcc-ng 7.5.*"),
+    "aarch64": ("libstdcxx-devel_linux-aarch64 8.5.*",),
+}
 _CHANNEL = "conda-forge"
 # Raised whenever a `finish` step changes, so that old entries are not taken for new ones.
 _LAYOUT = 1
 T = TypeVar("T")
+
+
+def conda_request(platform: Platform, title: str, *wants: str) -> Request:
+    return Request(title, "conda", SUBDIRS[platform.machine], wants)
+
+
+def runtime_request(platform: Platform) -> Request:
+    return conda_request(platform, "the manylinux C++ runtime", *_OLD_RUNTIMES[platform.machine])
+
+
+def sysroot_package(platform: Platform) -> str:
+    return f"sysroot_{SUBDIRS[platform.machine]} {dotted(GLIBC)}.*"
 
 
 def solve_conda(cache: Cache, request: Request) -> list[str]:
@@ -28,7 +48,7 @@ def solve_conda(cache: Cache, request: Request) -> list[str]:
 def conda_prefix(
     cache: Cache, lock: Lock, request: Request, finish: Callable[[Path], None] | None = None
 ) -> Entry:
-    specs = lock.pins(request) or request.wants
+    specs = lock.pins(request)
 
     def create(prefix: Path) -> dict[str, Any]:
         from rattler import Subdir, install
@@ -36,7 +56,7 @@ def conda_prefix(
         records = _solve(cache, request, specs)
         packages = cache.downloads / "conda"
         work = install(
-            records, prefix, packages, platform=Subdir(request.conda_subdir), show_progress=False
+            records, prefix, packages, platform=Subdir(_subdir(request)), show_progress=False
         )
         _wait(cache, request, work)
         if finish:
@@ -46,6 +66,11 @@ def conda_prefix(
     return cache.entry("conda", [_LAYOUT, request.platform, specs], request.title, create)
 
 
+def _subdir(request: Request) -> str:
+    """conda-forge files an old aarch64 runtime with its cross compilers."""
+    return "linux-64" if request.wants == _OLD_RUNTIMES["aarch64"] else request.platform
+
+
 def _solve(cache: Cache, request: Request, specs: Sequence[str]) -> "list[RepoDataRecord]":
     import rattler
 
@@ -53,7 +78,7 @@ def _solve(cache: Cache, request: Request, specs: Sequence[str]) -> "list[RepoDa
         # Whether this machine has a GPU must not change the answer.
         host = [each for each in rattler.VirtualPackage.detect() if "__cuda" not in str(each)]
         gateway = rattler.Gateway(cache_dir=cache.downloads / "repodata")
-        platforms = [rattler.Subdir(request.conda_subdir), rattler.Subdir("noarch")]
+        platforms = [rattler.Subdir(_subdir(request)), rattler.Subdir("noarch")]
         return await rattler.solve([_CHANNEL], specs, gateway, platforms, virtual_packages=host)
 
     return _wait(cache, request, solve())

@@ -70,7 +70,7 @@ def _members(archive: bytearray) -> Iterator[tuple[int, int]]:
 
 
 def _undefine(member: memoryview, names: set[str]) -> None:
-    """Turn these definitions into references, which the shared library then satisfies."""
+    """Turns these definitions into references, which the shared library then satisfies."""
     for table in ELFFile(io.BytesIO(member)).iter_sections("SHT_SYMTAB"):
         strings = table.elffile.get_section(table["sh_link"]).data()
         first_global = table["sh_offset"] + table["sh_info"] * _SYMBOL.size

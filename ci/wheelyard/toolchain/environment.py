@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import Distribution, distributions
@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any, Self, TextIO
 
 from elftools.elf.elffile import ELFFile
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard import credentials, process
-from wheelyard.errors import ToolchainError
+from wheelyard.errors import SettingsError, ToolchainError
 from wheelyard.plan.cells import PYPI, PYTORCH, Cell
 from wheelyard.plan.targets import Target
-from wheelyard.plan.versions import dotted, numbers
+from wheelyard.plan.versions import dotted
 from wheelyard.toolchain.cache import Cache, Entry
-from wheelyard.toolchain.requests import Request
+from wheelyard.toolchain.conda import SUBDIRS
+from wheelyard.toolchain.lockfile import Request
 
 # Importing cpp_extension here also leaves its bytecode, which every build then saves.
 _PROBE = """
@@ -43,7 +44,7 @@ _INDEX_REMEDY = "Check torch, torch-index and build-requires in [tool.wheelyard]
 
 @dataclass(frozen=True)
 class InstalledTorch:
-    """Read from torch itself: builds of one version differ in their C++ ABI."""
+    """This is read from torch itself, since builds of one version differ in their C++ ABI."""
 
     version: str
     cuda: str | None
@@ -68,7 +69,7 @@ class Environment:
 
     @cached_property
     def torch_libraries(self) -> dict[str, Path]:
-        """What an installed torch provides, by each name that a binary may ask for."""
+        """Returns the libraries of an installed torch, by each name that a binary may use."""
         files = (file for each in _installed_with("torch", self.site) for file in each.files or ())
         found = {
             file.name: self.site / file
@@ -81,7 +82,7 @@ class Environment:
 
 
 def _installed_with(package: str, site: Path) -> list[Distribution]:
-    """It and all that it requires. What only the build requires is not on users' machines."""
+    """Returns the package and all that it requires. Users lack what only the build requires."""
     installed = {canonicalize_name(each.name): each for each in distributions(path=[str(site)])}
     pending, seen = [(canonicalize_name(package), "")], set()
     while pending:
@@ -104,9 +105,9 @@ def _sonames(library: Path) -> list[str]:
 class Uv:
     cache: Cache
     index: str = PYPI
-    """Of torch: `PYPI`, `PYTORCH` or a URL."""
+    """torch comes from here: `PYPI`, `PYTORCH` or a URL."""
     target: Target | None = None
-    """The flavour of torch; None where torch is not wanted."""
+    """This is the flavour of torch, or None where torch is not wanted."""
     log: TextIO | None = None
     pass_env: Sequence[str] = ()
 
@@ -132,7 +133,7 @@ class Uv:
 
     @property
     def index_variables(self) -> dict[str, str]:
-        """In the environment, so that a password in the URL stays out of the log."""
+        """The index is named in variables, so that a password in the URL stays out of the log."""
         if self.index == PYPI:
             return {}
         if self.index == PYTORCH:
@@ -163,7 +164,7 @@ class Uv:
 
 
 def _without_triton(wants: Sequence[str]) -> list[str]:
-    """torch requires it, but imports it only to compile a graph. Each Python has its own copy."""
+    """torch requires triton, but imports it only to compile a graph, and it is large."""
     is_wanted = any("triton" in Requirement(each).name.lower() for each in wants)
     return (
         []
@@ -173,9 +174,34 @@ def _without_triton(wants: Sequence[str]) -> list[str]:
 
 
 def _steers_uv(name: str) -> bool:
-    """Settings of the user's other work. Those about indexes and the network still apply."""
+    """Says whether a variable is for the user's other work, unlike those about the network."""
     pattern = r"VIRTUAL_ENV|CONDA_PREFIX|PYTHON(PATH|HOME)|UV_(PYTHON|SYSTEM_PYTHON|TORCH_BACKEND)"
     return bool(re.fullmatch(rf"{pattern}|UV_(CONSTRAINT|OVERRIDE|NO_CACHE)", name))
+
+
+def environment_request(cell: Cell, build_requires: Iterable[str]) -> Request:
+    """The project's own line for torch is left out: the cell says which torch to build against."""
+    wants = {"ninja"}
+    for text in (*build_requires, *cell.options.build_requires):
+        try:
+            name = canonicalize_name(Requirement(text).name)
+        except InvalidRequirement as error:
+            raise SettingsError(f"A build requirement is invalid: {error}") from None
+        if name != "torch":
+            wants.add(text)
+        elif not cell.torch:
+            raise SettingsError(
+                f"The build requires {text!r}, but {cell.target} has torch = [].",
+                "List the versions of torch to build against.",
+            )
+    title, source = "build tools", str(cell.python)
+    if cell.torch:
+        wants |= {cell.torch.requirement, "setuptools"}  # torch.utils.cpp_extension imports it
+        title = f"torch {cell.torch}"
+        # PyPI has one build of each torch, which targets share.
+        source += "-pypi" if cell.torch_index == PYPI else f"-{cell.target}"
+    subdir = SUBDIRS[cell.platform.machine]
+    return Request(f"{title} for Python {cell.python}", source, subdir, tuple(sorted(wants)))
 
 
 def cached_environment(
@@ -191,20 +217,14 @@ def cached_environment(
 
 def read_environment(cell: Cell, path: Path, facts: dict[str, Any]) -> Environment:
     torch = InstalledTorch(**facts["torch"]) if "torch" in facts else None
-    if torch and cell.target.is_cuda and numbers(torch.cuda or "0")[:2] != cell.target.version:
-        raise ToolchainError(
-            f"The index gave torch {torch.version}, built for "
-            f"{f'CUDA {torch.cuda}' if torch.cuda else 'no CUDA'}, "
-            f"but {cell.target} needs one for CUDA {dotted(cell.target.version)}.",
-            f"Set this target's torch-index to {PYTORCH!r}, or to an index that has that build.",
-        )
-    if (
-        torch
-        and cell.target.kind == "rocm"
-        and not f"{torch.hip}.".startswith(f"{dotted(cell.target.version[:2])}.")
-    ):
-        raise ToolchainError(
-            f"The index gave torch {torch.version}, which is not built for {cell.target}.",
-            _INDEX_REMEDY,
-        )
+    accelerator, wanted = cell.target.accelerator, dotted(cell.target.version[:2])
+    if torch and accelerator.toolkit:
+        title, found = accelerator.title, getattr(torch, accelerator.toolkit.torch_attribute)
+        if not f"{found}.".startswith(f"{wanted}."):
+            raise ToolchainError(
+                f"The index gave torch {torch.version}, built for "
+                f"{f'{title} {found}' if found else f'no {title}'}, "
+                f"but {cell.target} needs one for {title} {wanted}.",
+                f"Set this target's torch-index to {PYTORCH!r}, or to an index with that build.",
+            )
     return Environment(path, Path(facts["site"]), Path(facts["include"]), torch)

@@ -1,4 +1,4 @@
-"""`wheelyard.lock`: the exact versions that answer each request."""
+"""Requests for packages, and `wheelyard.lock`, which has the exact versions that answer them."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -10,10 +10,20 @@ import msgspec
 
 from wheelyard.errors import SettingsError
 from wheelyard.files import write_whole
-from wheelyard.toolchain.requests import Request
 
 LOCK_NAME = "wheelyard.lock"
 _FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Request:
+    """A set of packages that is solved, locked and installed as one."""
+
+    title: str
+    source: str
+    """This is `conda`, or the Python and target that wheels are chosen for."""
+    platform: str
+    wants: tuple[str, ...]
 
 
 class _Solution(msgspec.Struct):
@@ -35,7 +45,7 @@ class _Document(_Header):
 @dataclass(frozen=True)
 class Lock:
     solutions: list[_Solution] | None
-    """None for a project without a lock file."""
+    """This is None for a project without a lock file."""
 
     @classmethod
     def of(cls, solved: Mapping[Request, list[str]]) -> Self:
@@ -60,9 +70,9 @@ class Lock:
             ) from None
 
     def pins(self, request: Request) -> list[str]:
-        """Empty without a lock file."""
+        """Returns the locked versions, or without a lock file, the request's own wants."""
         if self.solutions is None:
-            return []
+            return list(request.wants)
         for each in self.solutions:
             if (each.source, each.platform) == (request.source, request.platform) and (
                 set(each.wants) == set(request.wants)

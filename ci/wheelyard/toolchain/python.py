@@ -5,10 +5,10 @@ from pathlib import Path
 
 from wheelyard.plan.cells import Cell
 from wheelyard.plan.platforms import QEMU
+from wheelyard.plan.versions import dotted
 from wheelyard.toolchain.cache import Cache, Entry
-from wheelyard.toolchain.conda import conda_prefix
-from wheelyard.toolchain.lockfile import Lock
-from wheelyard.toolchain.requests import python_request
+from wheelyard.toolchain.conda import conda_prefix, conda_request, sysroot_package
+from wheelyard.toolchain.lockfile import Lock, Request
 
 # setuptools compiles with the flags that Python was built with. conda's point into its own prefix
 # and differ between versions. These are manylinux's, without -g, and the same for every Python.
@@ -23,6 +23,19 @@ _BUILD_VARIABLES = {
 }
 
 
+def python_request(cell: Cell) -> Request:
+    version = dotted(cell.python.version)
+    wants = [f"python {version}.*", f"python_abi {version}.* *_{cell.python.abi_tag}"]
+    wants += [
+        sysroot_package(cell.platform),
+        "libstdcxx",
+        "libgomp",
+    ] * cell.is_cross  # what qemu lacks
+    return conda_request(
+        cell.platform, f"Python {cell.python}" + " for qemu" * cell.is_cross, *wants
+    )
+
+
 def python_prefix(cache: Cache, lock: Lock, cell: Cell) -> Entry:
     return conda_prefix(
         cache, lock, python_request(cell), _for_qemu if cell.is_cross else use_common_flags
@@ -30,7 +43,7 @@ def python_prefix(cache: Cache, lock: Lock, cell: Cell) -> Entry:
 
 
 def _for_qemu(prefix: Path) -> None:
-    """A script in Python's place, so that it can start itself with no help from the kernel."""
+    """Puts a script in Python's place, so that it can start itself without the kernel's help."""
     use_common_flags(prefix)
     python = (prefix / "bin/python").resolve()
     real, sysroot = python.rename(f"{python}-emulated"), next(prefix.glob("*-linux-gnu/sysroot"))

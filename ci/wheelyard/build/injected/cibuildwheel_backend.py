@@ -10,7 +10,7 @@ from typing import Any
 
 def build_wheel(wheel_directory: str, *_: Any, **__: Any) -> str:
     exchange = os.environ["WHEELYARD_EXCHANGE"]
-    command = [os.environ["WHEELYARD_PYTHON"], "-E", "-P", "-m", "wheelyard.build.in_image"]
+    command = [os.environ["WHEELYARD_PYTHON"], "-E", "-P", "-m", "wheelyard.build.container"]
     # These name this backend, and would hide the project's.
     env = {name: value for name, value in os.environ.items() if "PYPROJECT_HOOKS" not in name}
     subprocess.check_call([*command, exchange, sys.executable, wheel_directory], env=env)

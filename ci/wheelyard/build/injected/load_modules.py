@@ -28,7 +28,7 @@ class _Wrapper(ctypes.Structure):
 
 
 def _load(path: str, module: str | None) -> tuple[str, str]:
-    """The step that failed and its error, or two empty strings."""
+    """Returns the step that failed and its error, or two empty strings."""
     step = "link"
     try:
         ctypes.CDLL(path, os.RTLD_NOW)
