@@ -38,7 +38,7 @@ class Subject:
 
     @cached_property
     def cells(self) -> list[CellBuild]:
-        """Newest Python first, with the toolchains fetched, which neither side is charged for."""
+        """The newest Python is first. Fetching their toolchains is charged to neither side."""
         plan, cache = load_plan(self.root), Cache.from_environment()
         recipe = Recipe.of(plan, plain=True)
         builds = [CellBuild(recipe, cell, cache) for cell in plan.cells[::-1]]
@@ -51,7 +51,7 @@ class Subject:
         return builds
 
     def peer(self, name: str) -> list[PeerBuild]:
-        """One for each Python. The last that is measured stands for those after it."""
+        """Returns a build for each Python. The last that is measured stands for the rest."""
         folder = FOLDER / "peers" / f"{self.published.name}-{name}"
         stored, count = folder / "builds.json", 1 if name == PLAIN else 2
         if not (self.options.keep_peers and stored.exists()):
@@ -100,7 +100,7 @@ def nerfacc(subject: Subject) -> None:
 
 
 def causal_conv1d(subject: Subject) -> None:
-    """With a fifth Python, and without two of its four architectures, which would all be shared."""
+    """It gets a fifth Python, and loses two of its four architectures, which all would share."""
     setup = subject.root / "setup.py"
     text = setup.read_text().replace('python_requires=">=3.9"', 'python_requires=">=3.8"')
     setup.write_text(re.sub(r' *cc_flag.append\("-gencode"\)\n.*sm_(75|87).*\n', "", text))

@@ -36,7 +36,7 @@ waive = [{ code = "gpu-missing", file = "*", reason = "Borrowed kernels" }]
 
 
 def write_project(root: Path) -> None:
-    """One module, with the GPU code of sgl-kernel's largest."""
+    """Writes one module, with the GPU code of sgl-kernel's largest."""
     root.mkdir()
     for name, text in FILES.items():
         (root / name).write_text(text)

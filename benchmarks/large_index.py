@@ -16,7 +16,7 @@ URL = "https://example.invalid/wheels"
 
 
 def old_records(releases: int = 100) -> list[Record]:
-    """Five projects, with these releases for four targets and five Pythons."""
+    """There are five projects, with these releases for four targets and five Pythons."""
     return [
         Record(
             name=(
@@ -49,7 +49,7 @@ def own(folder: Path, records: list[Record]) -> Cost:
 
 
 def peer(folder: Path) -> Cost:
-    """Told what is listed already, so that it rewrites only what changed."""
+    """It is told what is listed already, so that it rewrites only what changed."""
     arguments = [f"--packages-url={URL}", "--output-dir=peer", "--no-per-release-json"]
     measure("dumb-pypi", "--package-list-json=old.json", *arguments, cwd=folder)
     changes = ["--package-list-json=new.json", "--previous-package-list-json=old.json"]

@@ -44,7 +44,7 @@ def write(folder: Path, label: str, files: dict[str, Content], requires: str = "
 
 
 def large_inputs(folder: Path, copies: int) -> list[Path]:
-    """sgl-kernel's libraries: a module that differs, and a tree that each wheel has alone."""
+    """Each wheel has sgl-kernel's libraries: a module that differs, and a tree of its own."""
     with open_archive(download("sgl-kernel", "0.3.21", FOLDER, LINUX)) as archive:
         sgl, wheels = contents(archive), []
         for label, own, other in (("cu128", "sm90", "sm100"), ("cu129", "sm100", "sm90")):
@@ -73,7 +73,7 @@ def by_hand(folder: Path, inputs: list[Path]) -> Cost:
 
 
 def time_relabel(folder: Path) -> None:
-    """The step of `invoke release` that takes a label off for PyPI."""
+    """Measures the step of `invoke release` that takes a label off for PyPI."""
     wheel = download("sgl-kernel", "0.3.21", FOLDER, LINUX)
     own = median(measure("python", "-c", RELABEL, wheel, folder) for _ in range(3))
     compare(
@@ -105,7 +105,7 @@ def import_milliseconds(wheel: Path) -> float:
 
 
 def time_loader(folder: Path) -> None:
-    """Without torch, which would have imported what the loader needs."""
+    """It runs without torch, which would have imported what the loader needs."""
     (folder / "ext.c").write_text(MODULE)
     wheels = []
     for level in ("x86-64", "x86-64-v3", "x86-64-v4"):

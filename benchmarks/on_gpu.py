@@ -16,7 +16,7 @@ SOURCES = ("csrc", "docs", "python", "pyproject.toml", "setup.py", "version.py")
 
 
 def build(folder: Path) -> Path:
-    """In a copy, and with no installer. Returns the folder to import from."""
+    """Builds in a copy, and with no installer. Returns the folder to import from."""
     for name in SOURCES:
         if (REPOSITORY / name).is_dir():
             shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("*.so"))

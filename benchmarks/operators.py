@@ -33,11 +33,11 @@ class Case:
     own: Call
     peers: dict[str, Call]
     moved: int
-    """The bytes that any implementation must read and write."""
+    """These are the bytes that any implementation must read and write."""
 
 
 def best_times(calls: Sequence[Call], device: str) -> list[float]:
-    """Medians in seconds. The calls take turns, so that a noisy moment hits them all."""
+    """Returns medians in seconds. The calls take turns, so that a noisy moment hits them all."""
 
     def timed(call: Call, count: int) -> float:
         started = time.perf_counter()
@@ -61,7 +61,7 @@ def best_times(calls: Sequence[Call], device: str) -> list[float]:
 
 
 def bandwidth(device: str) -> float:
-    """Bytes a second: the better of summing and copying far more than the caches hold."""
+    """Returns bytes a second, the better of summing and copying more than the caches hold."""
     source = torch.ones(2**27, device=device)
     read, copy = best_times([source.sum, partial(torch.ones_like(source).copy_, source)], device)
     return float(source.nbytes * max(1 / read, 2 / copy))

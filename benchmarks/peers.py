@@ -38,7 +38,7 @@ set -- "${{@//{venv}/{work}/venv}}"
 
 
 class PeerBuild(msgspec.Struct):
-    """Of the backend's `build_wheel` alone: no sdist, repair or check."""
+    """The cost of the backend's `build_wheel` alone, with no sdist, repair or check."""
 
     cpu: float
     wall: float
@@ -46,7 +46,7 @@ class PeerBuild(msgspec.Struct):
 
 
 def build_with_peer(peer: str, builds: list[CellBuild], out: Path) -> Iterator[PeerBuild]:
-    """One after the other, from an empty cache."""
+    """Builds one after the other, from an empty cache."""
     first = builds[0]
     with first.cache.in_use(), first.cache.work_folder() as folder:
         program = _program(peer, first)

@@ -38,7 +38,7 @@ class Published:
     archs: tuple[str, ...] = ("8.0", "9.0")
 
     def adopt(self) -> Path:
-        """A fresh copy of the project, ready for `nox`."""
+        """Returns a fresh copy of the project, ready for `nox`."""
         project = FOLDER / self.name
         shutil.rmtree(project, ignore_errors=True)
         unpack_sdist(download(self.name, self.version, FOLDER), project)
@@ -52,7 +52,7 @@ class Published:
 
 
 def download(name: str, version: str, folder: Path, platform: str | None = None) -> Path:
-    """The wheel for CPython 3.12 on `platform`, or with None the sdist."""
+    """Fetches the wheel for CPython 3.12 on `platform`, or with None the sdist."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
         # uv finds the file on whatever index this machine uses. Given the metadata, it does so

@@ -15,9 +15,8 @@ from wheelyard.plan.matrix import Plan
 from wheelyard.plan.packages import Package
 from wheelyard.source.checkout import repository_of
 from wheelyard.source.versioning.backends import Project
-from wheelyard.source.versioning.copies import USUAL_FILES, Copies
+from wheelyard.source.versioning.copies import USUAL_FILES, Copies, Requirements
 from wheelyard.source.versioning.formats import version_in
-from wheelyard.source.versioning.pins import Requirements
 from wheelyard.source.versioning.sites import (
     Site,
     UnknownVersionError,

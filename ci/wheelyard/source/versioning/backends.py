@@ -75,7 +75,7 @@ class Project:
 
     @cached_property
     def name(self) -> str | None:
-        """Normalized; None if only the build knows it."""
+        """This is normalized, and None if only the build knows it."""
         name = (
             self.pyproject.get("project", "name")
             or self.pyproject.get("tool", "poetry", "name")
@@ -86,7 +86,7 @@ class Project:
 
     @cached_property
     def package_folders(self) -> dict[str, str]:
-        """setuptools' `package_dir`: the folder of each import package, and of all under ""."""
+        """Returns `package_dir`: the folder of each import package, and of all under ""."""
         stated = self.pyproject.get("tool", "setuptools", "package-dir")
         folders = dict(stated) if isinstance(stated, dict) else {}
         for line in re.split(r"[\n,]", self.setup_cfg.get("options", "package_dir") or ""):

@@ -103,7 +103,7 @@ def _in_meson(tracer: Tracer, file: TextFile) -> Site | None:
 
 
 def _without_comments(source: str, quote: str) -> str:
-    """All else keeps its place."""
+    """Blanks out the comments, so that all else keeps its place."""
     pattern = rf"({quote}(?:\\.|[^{quote}\\])*{quote})|#\[(=*)\[(?s:.*?)\]\2\]|#.*"
     return re.sub(pattern, lambda found: found[1] or " " * len(found[0]), source)
 
@@ -114,7 +114,7 @@ def _numbers_in(span: Span) -> Numbers:
 
 
 def _in_plain_text(file: TextFile) -> Site | None:
-    """It is the only line that is no comment. A second one could be the version as well."""
+    """The version must be the only line that is no comment, or another could be meant."""
     lines = list(re.finditer(r"(?m)^[^\S\n]*([^#\s][^#\n]*)", file.text))
     if not lines or any(PUBLIC_VERSION.fullmatch(each[1].strip()) for each in lines[1:]):
         return None

@@ -62,7 +62,7 @@ class TextFile:
 
     @cached_property
     def text(self) -> str:
-        """The content as Python reads it: no byte-order mark, and one kind of line ending."""
+        """Python reads it so: with no byte-order mark, and one kind of line ending."""
         return _LINE_END.sub("\n", self.raw.removeprefix(_BOM))
 
     def encoded(self, text: str) -> bytes:
@@ -126,11 +126,11 @@ class Numbers(Site):
     """A version whose numbers are written apart, as in a tuple. Each has a span."""
 
     separator: str | None = None
-    """What goes before a further number, if there is room for one."""
+    """This goes before a further number, if there is room for one."""
     is_whole: bool = True
-    """Whether it stands for all of the version, so that it must not leave out an `rc1`."""
+    """If it stands for all of the version, it must not leave out an `rc1`."""
     has_words: bool = False
-    """Whether more follows the numbers, such as "final" or "rc1"."""
+    """This says whether more follows the numbers, such as "final" or "rc1"."""
 
     def edits(self, version: Version) -> Iterator[Edit]:
         count = len(self.spans)

@@ -50,7 +50,7 @@ class Tracer:
     environ: Names
     """Its variables are those that the settings or the script set. All others count as unset."""
     setups: list[Names] = field(default_factory=list)
-    """The keywords of each call of `setup` that was reached."""
+    """These are the keywords of each call of `setup` that was reached."""
     _modules: dict[Path, Names] = field(default_factory=dict)
     _files: dict[Path, TextFile | None] = field(default_factory=dict)
     _steps: int = 0
@@ -192,7 +192,7 @@ class _Frame:
     script: Script
     names: Names
     is_certain: bool = True
-    """Whether every run of the script comes here."""
+    """This says whether every run of the script comes here."""
     returned: list[Value] = field(default_factory=list)
     global_names: set[str] = field(default_factory=set)
 

@@ -58,9 +58,9 @@ class Names:
     bound: dict[str, "Values"] = field(default_factory=dict)
     outer: "Names | None" = None
     is_complete: bool = True
-    """Whether a name that is not bound here is known to be absent."""
+    """This says whether a name that is not bound here is known to be absent."""
     stars: list["Imported"] = field(default_factory=list)
-    """The modules of its `import *` statements."""
+    """These are the modules of its `import *` statements."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Imported:
 
     name: str
     folder: Path | None = None
-    """Where a relative import starts."""
+    """A relative import starts here."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Function:
 
 Value = Text | Content | Items | Names | Imported | Function | Unknown | bool | None
 Values = tuple[Value, ...]
-"""The alternatives, one for each way that the script may take."""
+"""These are the alternatives, one for each way that the script may take."""
 
 
 @dataclass(frozen=True)
