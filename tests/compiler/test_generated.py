@@ -37,14 +37,18 @@ def test_the_default_build_behaves_as_the_plain_one(tmp_path, monkeypatch, kind,
     target = "cu121" if kind == "cuda" else "cpu"
     settings = Project(tmp_path).configure(target, torch=kind == "torch", pythons=["3.11", "3.12"])
     plan, project = settings.plan(), GeneratedProject(seed, kind)
-    changes, events = ["the start"], []
-    for _ in range(builds):
+    changes, events = [], []
+    for number in range(builds):
+        changes.append(project.edit() if number else "the start")
         cell = plan.cells[project.python]
         seen, happened = built(project, job_for(plan, cell))
         expected, _ = built(project, job_for(plan, cell, plain=True, comparing="afresh"))
         assert seen == expected, f"after {changes}"
         events += happened
-        changes.append(project.edit())
+    if not any(each.outcome == "hit" for each in events):  # since each edit was a new one
+        seen, happened = built(project, job_for(plan, cell))
+        assert seen == expected, f"after {changes}, and then none"
+        events += happened
     # Or nothing was put to the test.
     assert any(each.outcome == "hit" or "precompiled" in each.note for each in events)
     assert kind != "torch" or not any("not narrowed" in each.note for each in events)
