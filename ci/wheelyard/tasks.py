@@ -173,6 +173,7 @@ def report(_: Context, wheels: str | None = None) -> None:
         "cuda": "Only this channel, such as 130",
         "rocm": "Only this channel, such as 700",
         "musa": "Only this channel, such as 43",
+        "target": "Only this channel, such as xpu or cu130",
         "default-target": "The channel of unlabelled wheels, if not the one in the settings",
         "verify": "Ask --base-url whether it has the wheels",
     },
@@ -185,13 +186,14 @@ def index(
     cuda: str | None = None,
     rocm: str | None = None,
     musa: str | None = None,
+    target: str | None = None,
     default_target: str | None = None,
     verify: bool = True,
 ) -> None:
     """Add a folder of wheels to an index, with a channel for each label."""
     from wheelyard.commands.index import index_folder
 
-    picked = {"cu": cuda, "rocm": rocm, "musa": musa}
+    picked = {"cu": cuda, "rocm": rocm, "musa": musa, "": target}
     with exit_on_error():
         index_folder(
             _root(), _path(wheels), _path(out), base_url, picked, default_target, verify=verify

@@ -318,6 +318,8 @@ def test_a_channel_is_picked_by_any_spelling_and_needs_a_wheel(wheels, index, tm
     project = Project(tmp_path).write({"tasks.py": "from wheelyard.tasks import ns"})
     project.command("invoke", "index", "--wheels", "wheels", "--out", "out", "--cuda", "13.0")
     assert list(listing(tmp_path / "out")) == ["cu130/tiny"]
+    for_xpu = project.command("invoke", "index", "--wheels=wheels", "--target=xpu", check=False)
+    assert "No wheel is for xpu" in for_xpu.stdout
     assert sorted(index(rocm="700", musa="43")) == ["cu130/tiny", "musa43/tiny", "rocm7.0/tiny"]
 
 

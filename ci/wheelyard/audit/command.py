@@ -10,7 +10,7 @@ from wheelyard.audit.report import print_audit, summarize
 from wheelyard.audit.wheel import Audit, audit_wheel
 from wheelyard.errors import CheckError, SettingsError
 from wheelyard.plan.archs import parse_arch
-from wheelyard.plan.destinations import SIZE_LIMITS
+from wheelyard.plan.destinations import AUDITED
 from wheelyard.plan.matrix import load_plan
 from wheelyard.plan.settings import has_settings, stated_name, words
 from wheelyard.wheel.metadata import WheelName
@@ -69,7 +69,7 @@ def _audit(path: Path, choices: Choices) -> Audit:
             label: replace(each, static_cudart=each.static_cudart or choices.static_cudart)
             for label, each in wanted.of_parts.items()
         },
-        destinations={each: SIZE_LIMITS[each] for each in choices.destinations},
+        destinations={each: AUDITED[each].size_limit or 0 for each in choices.destinations},
     )
     return audit_wheel(path, wanted)
 

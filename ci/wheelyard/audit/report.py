@@ -27,7 +27,7 @@ from wheelyard.audit.wheel import Audit
 from wheelyard.console import make_console, printable
 from wheelyard.plan.archs import GpuArch
 from wheelyard.plan.compatibility import driver_for_ptx, listed
-from wheelyard.plan.destinations import SIZE_LIMITS
+from wheelyard.plan.destinations import AUDITED
 from wheelyard.plan.versions import dotted
 
 Json = dict[str, Any]
@@ -123,11 +123,13 @@ def _size(wheel: Wheel) -> Json:
 
 
 def _refusals(wheel: Wheel, wanted: Expectations) -> dict[str, list[str]]:
-    refusals = {
-        name: [f"a file of more than {round(limit / 2**20):,} MiB"] * (wheel.size > limit)
-        for name, limit in (SIZE_LIMITS | dict(wanted.destinations)).items()
-    }
-    refusals["pypi"] += pypi_refusals(wheel)
+    refusals = {}
+    for name, kind in AUDITED.items():
+        limit = wanted.destinations.get(name, kind.size_limit or 0)
+        refusals[name] = [f"a file of more than {round(limit / 2**20):,} MiB"] * (
+            wheel.size > limit
+        )
+        refusals[name] += pypi_refusals(wheel) if kind.has_pypi_rules else ()
     return refusals
 
 
@@ -199,9 +201,9 @@ def _rows(summary: Json) -> Iterator[tuple[str, str]]:
     )
     if size["by_arch"]:
         yield "", listed(f"{arch}: {decimal(share)}" for arch, share in size["by_arch"].items())
-    for name, title in (("pypi", "PyPI"), ("github", "GitHub")):
+    for name, kind in AUDITED.items():
         reasons = summary["refused_by"][name]
-        yield title, f"refuses {'; '.join(reasons)}" if reasons else "within its limits"
+        yield kind.title, f"refuses {'; '.join(reasons)}" if reasons else "within its limits"
 
 
 def _torch(torch: Json) -> str:

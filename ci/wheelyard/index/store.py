@@ -123,6 +123,11 @@ class FolderIndex:
     def check_access(self) -> None:
         require_writable(self.root)
 
+    def is_current(self, change: Change) -> bool:
+        """Says whether `update` would find nothing to do."""
+        with locked(self.root):
+            return not self.renderer.outdated(self.root, change)[0]
+
     def update(self, change: Change, reason: str) -> list[str]:
         """Returns what the user should know."""
         with locked(self.root):
@@ -149,6 +154,9 @@ class GitIndex:
 
     def served_as(self, names: Collection[str]) -> dict[str, str | None]:
         return self._clone().served_as(names)
+
+    def is_current(self, change: Change) -> bool:
+        return not self.renderer.outdated(self._clone().root, change)[0]
 
     def update(self, change: Change, reason: str) -> list[str]:
         for attempt in range(_PUSHES):

@@ -16,6 +16,7 @@ TESTPYPI = "testpypi"
 @dataclass(frozen=True)
 class Kind:
     name: str
+    title: str
     keys: tuple[str, ...]
     """These are the settings that apply to it."""
     size_limit: int | None = None
@@ -26,10 +27,13 @@ class Kind:
     has_pypi_rules: bool = False
 
 
-GITHUB = Kind("github", ("repository", "url"), size_limit=2 * 2**30 - 1, needs_pushed_tag=True)
-FOLDER = Kind("folder", ("path", "url"))
+GITHUB = Kind(
+    "github", "GitHub", ("repository", "url"), size_limit=2 * 2**30 - 1, needs_pushed_tag=True
+)
+FOLDER = Kind("folder", "A folder", ("path", "url"))
 PYPI = Kind(
     "pypi",
+    "PyPI",
     ("url", "index_url", "username", "size_limit"),
     size_limit=100 * 2**20,
     takes_labels=False,
@@ -39,7 +43,8 @@ PYPI = Kind(
 KINDS = (GITHUB, FOLDER, PYPI)
 """Files are uploaded in this order: first to drafts, and last to where they can never change."""
 
-SIZE_LIMITS = {each.name: each.size_limit for each in reversed(KINDS) if each.size_limit}
+AUDITED = {each.name: each for each in reversed(KINDS) if each.size_limit}
+"""An audit says whether these would take a wheel."""
 _BY_NAME = {each.name: each for each in KINDS} | {TESTPYPI: PYPI}
 
 
@@ -66,6 +71,11 @@ class Destination:
         """This is true of GitHub, PyPI and TestPyPI, but not of a folder or private repository."""
         is_pypi = self.kind is PYPI and (not self.settings.url or self.name == TESTPYPI)
         return is_pypi or self.kind is GITHUB
+
+    @property
+    def has_trial(self) -> bool:
+        """What would go here goes to TestPyPI in a trial."""
+        return self.kind is PYPI and self.is_public
 
     @property
     def size_limit(self) -> int | None:

@@ -77,10 +77,6 @@ class Target:
     def accelerator(self) -> Accelerator:
         return ACCELERATORS[self.kind]
 
-    @property
-    def is_cuda(self) -> bool:
-        return self.kind == "cu"
-
 
 @dataclass(frozen=True)
 class Label:

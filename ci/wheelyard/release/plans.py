@@ -55,7 +55,7 @@ def nightly_plan(plan: Plan, date: str | None) -> Plan:
 def trial_plan(plan: Plan) -> Plan:
     """Returns the plan of what would go to PyPI, with TestPyPI in its place and no tag."""
     trial = trial_destination(plan.destinations)
-    public = {each for each in plan.destinations if each.is_public and each.kind.has_pypi_rules}
+    public = {each for each in plan.destinations if each.has_trial}
     packages = tuple(
         replace(each, destinations=(trial,) if public.intersection(each.destinations) else ())
         for each in plan.packages

@@ -45,8 +45,6 @@ class Release:
         commit = repository.tagged_commit(plan.tag_of(version))
         commit = commit or repository.git("rev-parse", "HEAD")
         tree = repository.git("rev-parse", f"{commit}^{{tree}}")
-        if given and not given.is_dir():
-            raise SettingsError(f"{given} is not a folder.")
         clients = open_clients(plan, version)
         return cls(plan, repository, version, commit, tree, given, clients, open_index(plan))
 
@@ -147,6 +145,8 @@ class ReleaseState:
     @classmethod
     def read(cls, release: Release) -> Self:
         plan, version, tree = release.plan, release.version, release.tree
+        if release.given and not release.given.is_dir():
+            raise SettingsError(f"{release.given} is not a folder.")
         given = read_files(release.given, deep=True) if release.given else []
         own = [each for each in read_files(plan.dist) if each not in given]
         if release.given:  # dist/ adds only what is built here in any case
@@ -157,14 +157,9 @@ class ReleaseState:
 
     @property
     def remaining(self) -> list[Step]:
-        """Uploading and indexing always remain, since they also finish what a killed run left."""
-        published, is_built = self.published, not self.inventory.missing
-        done = {
-            Step.BUILD: is_built,
-            Step.TEST: is_built and not self.untested,
-            Step.TAG: published.is_tagged
-            and (published.is_pushed or not self.release.repository.remote),
-        }
+        """The later steps always remain, since each confirms or finishes what a run has left."""
+        is_built = not self.inventory.missing
+        done = {Step.BUILD: is_built, Step.TEST: is_built and not self.untested}
         return [each for each in self.release.plan.scope.steps if not done.get(each)]
 
     @cached_property

@@ -31,6 +31,8 @@ def _rows(state: ReleaseState) -> Iterator[tuple[str, str]]:
     verb = "to test" if has_command else "to import (there is no test-command)"
     tested = len(state.results) - len(state.untested)
     yield "test", _progress(tested, [*state.untested], "cells have a report", verb)
+    if tested and inventory.unmerged:
+        yield "", "a release tests again if its merged wheel is not the one in the report"
     yield "tag", _tag(state)
     for destination, holdings in state.published.holdings.items():
         yield str(destination), _uploads(state, holdings)

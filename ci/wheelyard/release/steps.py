@@ -23,7 +23,7 @@ from wheelyard.release.nightly import is_due, prune
 from wheelyard.release.notes import check_misses, closing_summary, index_change, release_notes
 from wheelyard.release.safekeeping import Ledger, keep_from_git_clean
 from wheelyard.release.staging import Stage, uploads_to
-from wheelyard.release.state import Published, Release, ReleaseState
+from wheelyard.release.state import Holdings, Published, Release, ReleaseState
 from wheelyard.release.status import print_status
 from wheelyard.source.repository import Repository
 from wheelyard.source.snapshot import Snapshot, take_snapshot
@@ -92,10 +92,7 @@ def _confirm(release: Release) -> None:
 
 @dataclass(frozen=True)
 class _Run:
-    """Each step returns the state that follows it.
-
-    Building and testing can take hours, so after them it looks again at what is published.
-    """
+    """Each step returns the state that follows it."""
 
     release: Release
     stage: Stage
@@ -123,6 +120,7 @@ class _Run:
                 "from.",
             )
         inventory = inventory.merged(self.stage.merge)
+        # Only now may the name of the main package be known, by which an index is asked.
         state = replace(state, inventory=inventory, published=Published.read(release, inventory))
         if release.does(Step.UPLOAD):
             check_deliveries(state, self.stage)
@@ -146,7 +144,7 @@ class _Run:
             raise CheckError(f"The tests failed for {listed(failed)}.")
         if publishes:
             check_misses(state.results.values())
-        return replace(state, published=Published.read(release, state.inventory))
+        return state
 
     def tag(self, state: ReleaseState) -> ReleaseState:
         self.release.repository.tag(self.release.tag, self.release.commit)
@@ -154,30 +152,32 @@ class _Run:
         return state
 
     def upload(self, state: ReleaseState) -> ReleaseState:
-        release, published = self.release, state.published
-        deliveries = self.stage.deliveries(state.inventory)
-        uploads = {each: uploads_to(each, deliveries) for each in release.clients}
-        lacking = {each: published.holdings[each].lacking(uploads[each]) for each in uploads}
+        """Others may have published since the state was read, so it looks again before it acts."""
+        release, deliveries = self.release, self.stage.deliveries(state.inventory)
         for client in release.clients.values():
             client.check_tag(release.commit)
         folders = [each.folder_in(release.plan.root) for each in release.clients]
         folders += [release.plan.index_folder] * bool(release.hosts and release.index.folder)
         for folder in filter(None, folders):
             keep_from_git_clean(folder, release.plan.root)
+        uploaded = []
         for destination, client in release.clients.items():
-            for upload in lacking[destination]:
+            holdings = Holdings.read(client, state.inventory.projects)
+            for upload in holdings.lacking(uploads_to(destination, deliveries)):
                 print(f"Uploading {upload.name} to {destination}.", flush=True)
                 client.upload(upload)
+                uploaded.append(upload)
+        state = replace(state, published=replace(state.published, records=release.index.records()))
         # The index comes last, so a release that it lists in full has been verified.
         indexed = {
             each.file.sha256 for each in deliveries if each.is_indexed and each.file.is_wheel
         }
-        checked = {each.sha256 for each in published.records if each.checks}
-        is_verified = bool(indexed) and indexed <= checked and not any(lacking.values())
+        checked = {each.sha256 for each in state.published.records if each.checks}
+        is_verified = bool(indexed) and indexed <= checked and not uploaded
         notes = release_notes(state, self.stage)
         for destination, client in release.clients.items():
             client.publish(notes)
-            for upload in () if is_verified else uploads[destination]:
+            for upload in () if is_verified else uploads_to(destination, deliveries):
                 _verify(client, upload)
         return state
 
@@ -187,6 +187,10 @@ class _Run:
             change = index_change(state, self.stage)
             for note in release.index.update(change, f"Release {release.version}"):
                 print(note)
+            if not release.index.is_current(change):
+                raise PublishError(
+                    f"{release.index} lacks what was just written.", "Run the release again."
+                )
             if ledger := Ledger.of(release):
                 ledger.add(release.tag, release.commit)
         text = closing_summary(state, self.stage)

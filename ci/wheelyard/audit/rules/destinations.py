@@ -12,6 +12,7 @@ from packaging.version import Version
 from wheelyard.audit.expectations import Expectations
 from wheelyard.audit.facts.model import Wheel
 from wheelyard.audit.findings import Code, Finding
+from wheelyard.plan.destinations import AUDITED
 from wheelyard.wheel.metadata import Metadata
 
 _PYPI_PLATFORM = re.compile(r"any|win(32|_\w+)|(many|musl)linux\w+|(macosx|ios|android)_\w+")
@@ -23,7 +24,7 @@ def check_destinations(wheel: Wheel, wanted: Expectations) -> Iterator[Finding]:
         if wheel.size > limit:
             problem = f"It has {wheel.size:,} bytes, and {name} takes {limit:,} at most"
             yield Finding(Code.SIZE_LIMIT, wheel.name.text, problem)
-    if "pypi" in wanted.destinations:
+    if any(AUDITED[name].has_pypi_rules for name in wanted.destinations):
         for reason in pypi_refusals(wheel):
             yield Finding(Code.PYPI_REFUSES, wheel.name.text, f"PyPI refuses {reason}")
 
