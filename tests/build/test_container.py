@@ -74,6 +74,19 @@ def test_the_container_follows_a_plan_that_the_source_knows_nothing_of(project, 
     assert [bool(event.code) for event in outcome.events] == [True, True]
 
 
+@pytest.mark.usefixtures("without_container")
+def test_a_python_that_cibuildwheel_passes_over_is_served_but_not_said_to_be_loaded(project):
+    project.configure(
+        "cpu", torch=False, pythons=("3.12", "3.13"), extra='builder = "cibuildwheel"'
+    )
+    limited = 'py_limited_api=True, define_macros=[("Py_LIMITED_API", "0x030C0000")]'
+    project.without_torch(limited, setup='options={"bdist_wheel": {"py_limited_api": "cp312"}}')
+    first, second = project.attempt()
+    assert first.loaded.files == ["ext.abi3.so"]
+    assert (second.error, second.served_by, second.loaded) == (None, first.cell, None)
+    assert second.wheel.path == first.wheel.path
+
+
 def test_the_container_is_handed_each_cell_whole(project, monkeypatch):
     levels = 'cpu-levels.ext = ["baseline", "dotprod"]\nenv.A = "{archs}"'
     extra = f'archs = ["9.0a", "12.0+PTX"]\n{levels}'
