@@ -1,6 +1,5 @@
 """Runs the project's own PEP 517 backend in a workspace, and explains its failures."""
 
-import email
 import glob
 import importlib.metadata
 import logging
@@ -31,6 +30,7 @@ from wheelyard.plan.packages import Package
 from wheelyard.plan.settings import read_toml
 from wheelyard.source.snapshot import Snapshot, unpack_sdist
 from wheelyard.wheel.distribution import Distribution
+from wheelyard.wheel.metadata import Metadata
 
 _ASKS_FOR_TRITON = re.compile(rb"(import |from |find_spec\(.)triton\b")
 _COMPILER_ERROR = re.compile(
@@ -187,12 +187,12 @@ def project_files(
 
 
 def _described(copy_to: Callable[[Path], Path], metadata: bytes) -> ProjectFiles:
-    fields = email.message_from_string(metadata.decode(errors="replace"))
+    fields = Metadata(metadata).fields
     try:
-        version = Version(str(fields["Version"]))
+        version = Version(fields.get("version", ""))
     except InvalidVersion:
         raise CheckError("The sdist's PKG-INFO has no valid version.") from None
-    return ProjectFiles(copy_to, version.public, str(fields.get("Requires-Python", "")))
+    return ProjectFiles(copy_to, version.public, fields.get("requires_python", ""))
 
 
 def explain(output: str, checkout: Path, built_from: Path) -> BuildError:
