@@ -4,28 +4,36 @@ import functools
 
 import pytest
 
-from projects import Project, conda_programs, environment_of, job_for, run, sandbox, write_files
+from projects import (
+    Project,
+    cell_build_for,
+    conda_programs,
+    environment_of,
+    run,
+    sandbox,
+    write_files,
+)
 
 
 @pytest.fixture(scope="session")
-def job(tmp_path_factory):
+def cell_build(tmp_path_factory):
     @functools.cache
-    def job(target, torch=False):
-        project = Project(tmp_path_factory.mktemp("job")).configure(target, torch=torch)
-        return job_for(project.plan())
+    def cell_build(target, torch=False):
+        project = Project(tmp_path_factory.mktemp("cell_build")).configure(target, torch=torch)
+        return cell_build_for(project.plan())
 
-    return job
+    return cell_build
 
 
 @pytest.fixture(scope="session")
-def gxx(job, tmp_path_factory):
+def gxx(cell_build, tmp_path_factory):
     """g++ 12 as it comes, with a glibc 2.28 sysroot and its own new libstdc++."""
 
     @functools.cache
     def gxx(source, *flags, name="out.so"):
         folder = tmp_path_factory.mktemp("gxx")
         write_files(folder, {"a.cpp": source})
-        compiler = job("cu121").compilers.tool("g++")
+        compiler = cell_build("cu121").compilers.tool("g++")
         run(compiler, "-shared", "-fPIC", "-std=c++17", "a.cpp", *flags, "-o", name, cwd=folder)
         return folder / name
 
@@ -33,18 +41,18 @@ def gxx(job, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def torch_folder(job):
-    return lambda target: environment_of(job(target, True)).site / "torch"
+def torch_folder(cell_build):
+    return lambda target: environment_of(cell_build(target, True)).site / "torch"
 
 
 @pytest.fixture(scope="session")
-def nvcc(job):
+def nvcc(cell_build):
     """A library of sources, each given with its own flags."""
 
     @functools.cache
     def nvcc(target, *sources, link="-cudart=static -nodlink"):
         files = {f"{number}.cu": text for number, (text, _) in enumerate(sources)}
-        with sandbox(job(target), files) as box:
+        with sandbox(cell_build(target), files) as box:
             for name, (_, flags) in zip(files, sources, strict=True):
                 box.run("nvcc", "-Xcompiler=-fPIC", *flags.split(), "-c", name, "-o", f"{name}.o")
             objects = [f"{name}.o" for name in files]
@@ -62,7 +70,7 @@ def llvm():
 
 
 @pytest.fixture(scope="session")
-def hipcc(llvm, job, tmp_path_factory):
+def hipcc(llvm, cell_build, tmp_path_factory):
     """clang's HIP mode, with the few declarations that it needs in place of ROCm's headers."""
     prelude = """
         #define __global__ __attribute__((global))
@@ -78,7 +86,7 @@ def hipcc(llvm, job, tmp_path_factory):
             command = [llvm / "clang++", "-x", "hip", "-nogpulib", "-nogpuinc", "-fPIC", "-c"]
             command += ["-fhip-new-launch-api", *flags.split(), f"{number}.hip"]
             run(*command, cwd=folder, env={"PATH": f"{llvm}:/usr/bin:/bin"})
-        linker = job("cu121").compilers.tool("gcc")
+        linker = cell_build("cu121").compilers.tool("gcc")
         run(linker, "-shared", *sorted(folder.glob("*.o")), "-o", "out.so", cwd=folder)
         return (folder / "out.so").read_bytes()
 

@@ -6,7 +6,7 @@ from projects import Project
 
 pytest_plugins = ["compiled", "release_fixtures"]
 
-# These need no torch or compiler, but for their tests that ask for the fixture `job`.
+# These need no torch or compiler, but for their tests that ask for the fixture `cell_build`.
 QUICK = (
     "plan/*",
     "source/test_bump.py",
@@ -59,5 +59,5 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "long":
             item.add_marker(pytest.mark.long)
-        elif any(map(item.path.match, QUICK)) and "job" not in item.fixturenames:
+        elif any(map(item.path.match, QUICK)) and "cell_build" not in item.fixturenames:
             item.add_marker(pytest.mark.quick)

@@ -215,13 +215,13 @@ def conda_programs(*wants):
         return conda_prefix(cache, Lock(None), request).path / "bin"
 
 
-def job_for(plan, cell=None, plain=False, comparing=""):
+def cell_build_for(plan, cell=None, plain=False, comparing=""):
     cell, plan = cell or plan.cells[0], replace(plan, comparing=comparing)
     return CellBuild(Recipe.of(plan, plain=plain), cell, Cache.from_environment())
 
 
-def environment_of(job):
-    return job.environment(REQUIRES if job.cell.torch else REQUIRES[:1])
+def environment_of(cell_build):
+    return cell_build.environment(REQUIRES if cell_build.cell.torch else REQUIRES[:1])
 
 
 @dataclass
@@ -250,8 +250,11 @@ class Sandbox:
 
 
 @contextmanager
-def sandbox(job, files):
-    with job.cache.in_use(), clean_workspace(job, environment_of(job), None) as workspace:
+def sandbox(cell_build, files):
+    with (
+        cell_build.cache.in_use(),
+        clean_workspace(cell_build, environment_of(cell_build), None) as workspace,
+    ):
         write_files(workspace.checkout, files)
         yield Sandbox(workspace)
 
@@ -273,6 +276,6 @@ def extracted(wheel, folder):
     return folder
 
 
-def cuobjdump_archs(job, library):
-    listing = run(job.compilers.toolkit / "bin/cuobjdump", "--list-elf", library).stdout
+def cuobjdump_archs(cell_build, library):
+    listing = run(cell_build.compilers.toolkit / "bin/cuobjdump", "--list-elf", library).stdout
     return set(re.findall(r"\.sm_(\w+)\.cubin", listing))

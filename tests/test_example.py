@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from projects import REPOSITORY, Project, environment_of, job_for, members, run
+from projects import REPOSITORY, Project, cell_build_for, environment_of, members, run
 
 
 @pytest.fixture
@@ -29,9 +29,9 @@ def test_pip_installs_the_nightly_and_it_runs_without_a_compiler(example, tmp_pa
     }
 
     # A user who has torch already.
-    job = job_for(example.plan())
-    site = environment_of(job).site
-    run(job.python.path / "bin/python", "-m", "venv", tmp_path / "venv")
+    cell_build = cell_build_for(example.plan())
+    site = environment_of(cell_build).site
+    run(cell_build.python.path / "bin/python", "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
     (tmp_path / "venv/lib/python3.12/site-packages/torch.pth").write_text(str(site))
     channel = (example.root / "releases/nightly/cpu").as_uri()

@@ -23,7 +23,7 @@ def check(compiler, folder, *arguments, emulator=()):
 
 
 @pytest.mark.parametrize(("warp", "most_blocks"), [(32, 1 << 20), (64, 2)])
-def test_the_gpu_kernels_in_emulation(job, tmp_path, warp, most_blocks):
+def test_the_gpu_kernels_in_emulation(cell_build, tmp_path, warp, most_blocks):
     """With few blocks, each kernel has to loop. A misaligned wide load traps, as on a GPU."""
     flags = [
         "-DON_GPU",
@@ -36,16 +36,18 @@ def test_the_gpu_kernels_in_emulation(job, tmp_path, warp, most_blocks):
         "-fsanitize=alignment,bounds,shift",
         "-fsanitize-undefined-trap-on-error",
     ]
-    check(job("cpu").compilers.tool("g++"), tmp_path, *flags, "-x", "c++", *GPU)
+    check(cell_build("cpu").compilers.tool("g++"), tmp_path, *flags, "-x", "c++", *GPU)
 
 
 @pytest.mark.skipif(
     bool(cpu_objection({"features": LEVELS["avx512bf16"].features}, Machine())),
     reason="the rest of the AMX variant needs AVX-512 BF16",
 )
-def test_amx_against_a_model_of_its_instructions(job, tmp_path):
+def test_amx_against_a_model_of_its_instructions(cell_build, tmp_path):
     flags = [*LEVELS["amx"].flags, "-include", NATIVE / "tile_model.h"]
-    assert "tiles were used" in check(job("cpu").compilers.tool("g++"), tmp_path, *flags, *CPU)
+    assert "tiles were used" in check(
+        cell_build("cpu").compilers.tool("g++"), tmp_path, *flags, *CPU
+    )
 
 
 @pytest.mark.skipif(

@@ -14,10 +14,10 @@ from packaging.version import Version
 
 from projects import (
     REPOSITORY,
+    cell_build_for,
     cuobjdump_archs,
     dist_info_file,
     extracted,
-    job_for,
     kernels_checkout,
     run,
     run_as_typed,
@@ -76,15 +76,17 @@ def test_the_wheel_is_what_its_name_says(checkout, wheel, target, tmp_path):
     assert {f"Version: {version}", f"Requires-Dist: {torch}"} <= set(metadata)
 
     plan = checkout.plan()
-    job = job_for(plan, *plan.select(f"3.12-{target}"))
+    cell_build = cell_build_for(plan, *plan.select(f"3.12-{target}"))
     libraries = sorted(extracted(wheel(target), tmp_path).rglob("*.so*"))
     names = [
         f"_cpu.{level}.abi3.so" for level in ("amx", "avx2", "avx512", "avx512bf16", "baseline")
     ]
     assert [path.name for path in libraries] == names + ["_cuda.abi3.so"] * (target != "cpu")
     if target != "cpu":
-        assert cuobjdump_archs(job, libraries[-1]) == {arch.sm for arch in job.cell.archs}
-    headers = run(job.compilers.tool("objdump"), "-p", *libraries).stdout
+        assert cuobjdump_archs(cell_build, libraries[-1]) == {
+            arch.sm for arch in cell_build.cell.archs
+        }
+    headers = run(cell_build.compilers.tool("objdump"), "-p", *libraries).stdout
     for family, newest in {"GLIBC": "2.28", "GLIBCXX": "3.4.24", "CXXABI": "1.3.11"}.items():
         assert max(map(Version, re.findall(rf"{family}_([\d.]+)", headers))) <= Version(newest)
     folders = ":".join(re.findall(r"R(?:UN)?PATH\s+(\S+)", headers)).split(":")
@@ -103,15 +105,15 @@ def test_the_wheel_installs_beside_torch_and_computes(checkout, wheel, target):
 def beside_torch(checkout, target):
     """A new environment's Python, in the cache so that torch is linked rather than copied."""
     plan = checkout.plan()
-    job = job_for(plan, *plan.select(f"3.12-{target}"))
-    with job.cache.in_use(), job.cache.work_folder() as folder:
-        python, uv = folder / "venv/bin/python", Uv(job.cache)
-        uv.run(["venv", f"--python={job.python.path}/bin/python", folder / "venv"], "")
+    cell_build = cell_build_for(plan, *plan.select(f"3.12-{target}"))
+    with cell_build.cache.in_use(), cell_build.cache.work_folder() as folder:
+        python, uv = folder / "venv/bin/python", Uv(cell_build.cache)
+        uv.run(["venv", f"--python={cell_build.python.path}/bin/python", folder / "venv"], "")
 
         def uv_pip(verb, *arguments):
             uv.run(["pip", verb, f"--python={python}", *arguments], verb)
 
-        uv_pip("install", job.cell.torch.requirement)  # numpy would not start on Nehalem
+        uv_pip("install", cell_build.cell.torch.requirement)  # numpy would not start on Nehalem
         yield python, uv_pip
 
 

@@ -133,8 +133,8 @@ def test_a_function_that_nothing_defines_is_named(wheel_of):
 @pytest.mark.parametrize(
     "name", ["libcuda.so.1", "libcuda-1a2b3c4d.so.550.54", "libcuda.1a2b3c4d.so.1", "renamed.so"]
 )
-def test_a_bundled_driver_is_refused(wheel_of, job, name):
-    (stub,) = job("cu121").compilers.prefix.glob("targets/*/lib/stubs/libcuda.so")
+def test_a_bundled_driver_is_refused(wheel_of, cell_build, name):
+    (stub,) = cell_build("cu121").compilers.prefix.glob("targets/*/lib/stubs/libcuda.so")
     wheel = wheel_of(others={f"tiny.libs/{name}": stub.read_bytes()})
     assert f"{name}: This is part of the GPU driver" in only("library-bundled", wheel)
     assert (

@@ -28,11 +28,11 @@ def archs(summary):
 
 
 @pytest.fixture
-def agrees_with_cuobjdump(job, tmp_path):
+def agrees_with_cuobjdump(cell_build, tmp_path):
     """Its lists do not always show the `f` of an architecture."""
 
     def check(wheel, summary):
-        cuobjdump = job("cu130").compilers.toolkit / "bin/cuobjdump"
+        cuobjdump = cell_build("cu130").compilers.toolkit / "bin/cuobjdump"
         tree = extracted(wheel, tmp_path / "tree")
         with_code = [each for each in summary["binaries"] if each["archs"]]
         assert with_code
@@ -40,7 +40,7 @@ def agrees_with_cuobjdump(job, tmp_path):
             path = tree / binary["file"]
             if path.suffix == ".pyd":
                 # The Linux build reads no PE file, but it reads a bare fatbin.
-                objcopy = job("cu130").compilers.tool("objcopy")
+                objcopy = cell_build("cu130").compilers.tool("objcopy")
                 run(objcopy, "-O", "binary", "--only-section=.nv_fatb", path)
             for key, flag in (("archs", "--list-elf"), ("ptx", "--list-ptx")):
                 listing = run(cuobjdump, flag, path).stdout

@@ -8,11 +8,11 @@ import pytest
 from projects import (
     KERNEL,
     MODULE,
+    cell_build_for,
     cuobjdump_archs,
     dist_info_file,
     environment_of,
     extracted,
-    job_for,
     members,
     run,
 )
@@ -69,9 +69,9 @@ def test_a_family_architecture_is_built_although_torch_rejects_it(project, tmp_p
     wheel = project.with_torch(arguments=arguments).build().wheel
     assert listed(wheel.archs) == "8.0, 9.0a, 12.0f"
     (library,) = extracted(wheel.path, tmp_path / "wheel").glob("*.so")
-    job = job_for(project.plan())
-    assert len(cuobjdump_archs(job, library)) == 3
-    assert "sm_120f" in run(job.compilers.toolkit / "bin/cuobjdump", "-sass", library).stdout
+    cell_build = cell_build_for(project.plan())
+    assert len(cuobjdump_archs(cell_build, library)) == 3
+    assert "sm_120f" in run(cell_build.compilers.toolkit / "bin/cuobjdump", "-sass", library).stdout
 
 
 @pytest.mark.parametrize("line", ["torch", "Torch>=2.9"])
@@ -188,7 +188,7 @@ def test_another_backend_with_extra_toolchain_packages(project, tmp_path):
     project.write({"CMakeLists.txt": cmake, "module.cpp": MODULE, "kernel.cu": kernel})
     wheel = project.build().wheel
     assert any(name.startswith("tiny.libs/libdeflate-") for name in members(wheel.path))
-    python = environment_of(job_for(project.plan())).python
+    python = environment_of(cell_build_for(project.plan())).python
     installed = extracted(wheel.path, tmp_path / "wheel")
     assert "/opt/absolute" not in run("objdump", "-p", *installed.glob("*.so")).stdout
     assert run(python, "-c", "import ext; print(ext.answer())", cwd=installed).stdout == "42\n"

@@ -25,8 +25,8 @@ REFUSES_2_8 = """{
 
 
 @pytest.fixture
-def without_container(job, tmp_path, monkeypatch):
-    python, original = job("cpu").python.path / "bin/python", process.attempt
+def without_container(cell_build, tmp_path, monkeypatch):
+    python, original = cell_build("cpu").python.path / "bin/python", process.attempt
 
     def attempt(command, **options):
         if "cibuildwheel" not in command:

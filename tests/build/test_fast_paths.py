@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from projects import KERNEL, job_for, sandbox
+from projects import KERNEL, cell_build_for, sandbox
 from wheels import make_wheel
 from wheelyard.audit.facts.reader import read_wheel
 from wheelyard.wheel.archive import Archive
@@ -36,7 +36,7 @@ def test_a_large_library_is_inflated_once_and_a_lookalike_is_no_gpu_code(
         "other.cu": "__global__ void never_loaded() {}",
         "data.s": '.section .rodata\n.balign 8\n.incbin "other.fatbin"\n' + ZEROS,
     }
-    with sandbox(job_for(project.configure("cu121", torch=False).plan()), files) as box:
+    with sandbox(cell_build_for(project.configure("cu121", torch=False).plan()), files) as box:
         box.run("nvcc", "-arch=sm_90", "-fatbin", "other.cu")
         box.run("nvcc", "-arch=sm_80", "-shared", "-Xcompiler=-fPIC", "-c", "kernel.cu")
         box.run("g++", "-shared", "kernel.o", "data.s", "-o", "big.so")

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from projects import REQUIRES, job_for, kernels_checkout, members, run, sandbox
+from projects import REQUIRES, cell_build_for, kernels_checkout, members, run, sandbox
 from wheelyard.build import workspace
 from wheelyard.build.schedule import build_session
 from wheelyard.plan.versions import Torch
@@ -40,7 +40,7 @@ def stub(gcc, library, functions=""):
 
 
 @pytest.fixture
-def rocm(llvm, job, tmp_path):
+def rocm(llvm, cell_build, tmp_path):
     """HIP 6.1's real headers come with triton 3.0."""
     rocm = tmp_path / "rocm"
     for name in ("bin", "lib"):
@@ -49,21 +49,21 @@ def rocm(llvm, job, tmp_path):
         "pip",
         "install",
         "--no-deps",
-        f"--python={job('cpu').python.path}/bin/python",
+        f"--python={cell_build('cpu').python.path}/bin/python",
         f"--target={tmp_path}/site",
     ]
-    Uv(job("cpu").cache).run([*install, "triton==3.0.0"], "install triton")
+    Uv(cell_build("cpu").cache).run([*install, "triton==3.0.0"], "install triton")
     (rocm / "include").symlink_to(tmp_path / "site/triton/backends/amd/include")
     (rocm / "bin/hipcc").write_text(HIPCC.format(llvm=llvm, rocm=rocm))
     (rocm / "bin/hipcc").chmod(0o755)
-    stub(job("cpu").compilers.tool("gcc"), rocm / "lib/libamdhip64.so.6", RUNTIME)
+    stub(cell_build("cpu").compilers.tool("gcc"), rocm / "lib/libamdhip64.so.6", RUNTIME)
     (rocm / "lib/libamdhip64.so").symlink_to("libamdhip64.so.6")
     return rocm
 
 
 @pytest.fixture
-def rocm_torch(job, monkeypatch):
-    cpu = job("cpu")
+def rocm_torch(cell_build, monkeypatch):
+    cpu = cell_build("cpu")
     cell = replace(cpu.cell, torch=Torch.parse("2.11.0"))
     with cpu.cache.in_use(), cpu.cache.work_folder() as folder:
         wants = environment_request(cell, REQUIRES).wants
@@ -113,7 +113,7 @@ def test_a_header_that_only_one_gpus_pass_reads_is_part_of_the_cache(rocm, proje
 
     def outcome(header):
         with sandbox(
-            job_for(plan, *plan.select("3.12-rocm6.1")), {"k.hip": source, "a.h": header}
+            cell_build_for(plan, *plan.select("3.12-rocm6.1")), {"k.hip": source, "a.h": header}
         ) as box:
             archs = ("--offload-arch=gfx90a", "--offload-arch=gfx942")
             return box.compile("hipcc", *archs, "-c", "k.hip", "-o", "k.o").outcome

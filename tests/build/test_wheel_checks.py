@@ -5,9 +5,9 @@ import pytest
 from projects import (
     KERNEL,
     Project,
+    cell_build_for,
     dist_info_file,
     extracted,
-    job_for,
     members,
     write_files,
 )
@@ -124,7 +124,7 @@ def test_two_folders_and_empty_object_caches_give_the_same_bytes(tmp_path, monke
         wheels.append(outcome.wheel.path)
     assert wheels[0].read_bytes() == wheels[1].read_bytes()
     (library,) = extracted(wheels[0], tmp_path / "wheel").glob("*.so")
-    assert str(job_for(project.plan()).cache.root).encode() not in library.read_bytes()
+    assert str(cell_build_for(project.plan()).cache.root).encode() not in library.read_bytes()
 
 
 def test_comparing_finds_changed_kernels_and_symbols(project, tmp_path):

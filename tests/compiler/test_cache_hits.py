@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from projects import KERNEL, MODULE, Project, job_for, sandbox
+from projects import KERNEL, MODULE, Project, cell_build_for, sandbox
 from wheelyard.compiler.command import linked_output, parse_compile, parse_flags
 from wheelyard.compiler.depfile import read_depfile
 from wheelyard.files import write_script
@@ -24,7 +24,7 @@ def compile_anew(plan, tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELYARD_OBJECT_CACHE", str(tmp_path / "objects"))
 
     def compile_anew(files, *command, python=1, plain=False):
-        with sandbox(job_for(plan, plan.cells[python], plain), files) as box:
+        with sandbox(cell_build_for(plan, plan.cells[python], plain), files) as box:
             event = box.compile(*command, f"-I{box.workspace.environment.include}")
             return event.outcome, (box.source / command[command.index("-o") + 1]).read_bytes()
 
@@ -75,7 +75,7 @@ def test_nvcc_with_a_dependency_file_is_cached(plan):
     files = {"k.cu": '#include "my header.h"\n' + KERNEL, "my header.h": "// spaced"}
     flags = ("--generate-dependencies-with-compile", "--dependency-output", "k.o.d")
     for expected in ("compiled", "hit"):
-        with sandbox(job_for(plan), files) as box:
+        with sandbox(cell_build_for(plan), files) as box:
             assert box.compile(*NVCC, *flags).outcome == expected
             assert (box.source / "k.o.d").read_text().startswith("k.o: ")
             assert str(box.source / "my header.h") in read_depfile(box.source / "k.o.d")
@@ -84,7 +84,7 @@ def test_nvcc_with_a_dependency_file_is_cached(plan):
 def test_architectures_take_turns_when_the_budget_is_one(plan, monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "1")
     archs = [f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 86, 90)]
-    with sandbox(job_for(plan), {"k.cu": KERNEL}) as box:
+    with sandbox(cell_build_for(plan), {"k.cu": KERNEL}) as box:
         cicc = box.workspace.path / "cuda/libexec/cicc"
         write_script(cicc, f'#!/bin/sh\nmkdir busy && {cicc.resolve()} "$@" && rmdir busy')
         assert box.compile("nvcc", "--threads", "8", *archs, *NVCC[2:]).outcome == "compiled"
@@ -141,7 +141,9 @@ def test_a_twin_that_pragma_once_skipped_counts(plan):
     stub, objects = "#pragma once\n", []
     source = '#include "a/v.h"\n#include "b/v.h"\n#ifdef V\nint v;\n#endif'
     for second in (stub, f"{stub}#define V"):
-        with sandbox(job_for(plan), {"a.cpp": source, "a/v.h": stub, "b/v.h": second}) as box:
+        with sandbox(
+            cell_build_for(plan), {"a.cpp": source, "a/v.h": stub, "b/v.h": second}
+        ) as box:
             box.run("touch", "-d", "2020-01-01", "a/v.h", "b/v.h")
             objects.append(box.compile(*GXX).digest)
     assert objects[0] != objects[1]
@@ -152,7 +154,7 @@ def test_what_has_a_precompiled_header_is_never_shared(plan, compile_only):
     files = {"pch.h": "#include <Python.h>", "a.cpp": '#include "pch.h"\nint v = PY_MINOR_VERSION;'}
     events = []
     for cell in plan.cells:
-        with sandbox(job_for(plan, cell), files) as box:
+        with sandbox(cell_build_for(plan, cell), files) as box:
             python = f"-I{box.workspace.environment.include}"
             box.run("g++", python, *compile_only, "-x", "c++-header", "pch.h", "-o", "pch.h.gch")
             (box.source / "pch.h").write_text("#error only the precompiled header is right")
@@ -165,7 +167,7 @@ def test_a_file_that_changes_while_it_is_compiled_is_not_kept(plan):
     files = {"a.cpp": '#include "v.h"\nint v = V;', "v.h": "#define V 1"}
     objects = []
     for is_edited in (True, False):
-        with sandbox(job_for(plan), files) as box:
+        with sandbox(cell_build_for(plan), files) as box:
             settings = box.workspace.path / "launcher.json"
             real, editing = (
                 box.workspace.build.compilers.tool("g++"),
@@ -193,7 +195,7 @@ def test_a_build_folder_named_after_the_python_is_shared(plan):
     for cell, value in zip((*plan.cells, plan.cells[0]), "112", strict=True):
         folder = f"build/temp.linux-x86_64-cpython-{cell.python.interpreter_tag[2:]}"
         files = {"a.cpp": '#include "made.h"', f"{folder}/made.h": f"int made = {value};"}
-        with sandbox(job_for(plan, cell), files) as box:
+        with sandbox(cell_build_for(plan, cell), files) as box:
             command = f"cd {folder} && g++ -g -I$PWD -c ../../a.cpp -o a.o"
             outcomes.append(box.compile("sh", "-c", command).outcome)
     assert outcomes == ["compiled", "hit", "compiled"]
@@ -207,7 +209,9 @@ def test_other_new_files_cost_nothing(compile_anew):
 @pytest.mark.parametrize("variable", ["NVCC_APPEND_FLAGS", "INCLUDES"])
 def test_flags_from_the_environment_count(plan, variable):
     for value in "12":
-        with sandbox(job_for(plan), {"k.cu": '#if V == 2\nchar v[] = "second";\n#endif'}) as box:
+        with sandbox(
+            cell_build_for(plan), {"k.cu": '#if V == 2\nchar v[] = "second";\n#endif'}
+        ) as box:
             box.workspace.variables[variable] = f"-DV={value}"
             box.compile(*NVCC)
             assert (b"second" in (box.source / "k.o").read_bytes()) == (value == "2")
@@ -215,7 +219,9 @@ def test_flags_from_the_environment_count(plan, variable):
 
 def test_a_wrapper_as_host_compiler_does_not_wait_for_its_own_job(plan, monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "1")
-    with sandbox(job_for(plan), {"k.cu": KERNEL, "wrap-g++": '#!/bin/sh\nexec g++ "$@"'}) as box:
+    with sandbox(
+        cell_build_for(plan), {"k.cu": KERNEL, "wrap-g++": '#!/bin/sh\nexec g++ "$@"'}
+    ) as box:
         (box.source / "wrap-g++").chmod(0o755)
         assert box.compile("timeout", "120", *NVCC, "-ccbin", "./wrap-g++").outcome == "compiled"
 
@@ -258,7 +264,9 @@ def test_cells_that_run_at_once_compile_an_object_once(compile_anew):
 
 def test_warnings_come_back_with_a_hit_and_errors_are_not_kept(plan):
     for _ in "12":
-        with sandbox(job_for(plan), {"a.cpp": "#warning look\n", "b.cpp": "int x = ;"}) as box:
+        with sandbox(
+            cell_build_for(plan), {"a.cpp": "#warning look\n", "b.cpp": "int x = ;"}
+        ) as box:
             warned = box.run("g++", "-c", box.source / "a.cpp", "-o", "a.o").stdout
             assert warned.startswith("a.cpp:1:2: warning: #warning look")
             failed = box.run("g++", "-c", "b.cpp", "-o", "b.o", check=False)
@@ -270,7 +278,7 @@ def test_separately_compiled_device_code_links(plan):
         "a.cu": "__device__ int one(); __global__ void k(int* x) { *x = one(); }",
         "b.cu": "__device__ int one() { return 1; }",
     }
-    with sandbox(job_for(plan), files) as box:
+    with sandbox(cell_build_for(plan), files) as box:
         for name in "ab":
             box.run("nvcc", "-dc", "-Xcompiler=-fPIC", f"{name}.cu", "-o", f"{name}.o")
         box.run("nvcc", "-shared", "a.o", "b.o", "-o", "both.so")

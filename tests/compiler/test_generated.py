@@ -3,7 +3,7 @@
 import pytest
 
 from generated_projects import GeneratedProject
-from projects import Project, job_for, sandbox
+from projects import Project, cell_build_for, sandbox
 from wheelyard.compiler.config import read_events
 
 # The kind, a seed, and the number of builds.
@@ -15,9 +15,9 @@ LONG = [
 ]
 
 
-def built(project, job):
+def built(project, cell_build):
     """Returns all that can be seen of the extension, and what happened to its files."""
-    with sandbox(job, {}) as box:
+    with sandbox(cell_build, {}) as box:
         environment = box.workspace.environment
         box.source.mkdir(exist_ok=True)
         project.write(box.source, box.torch_flags, environment.site / "torch/lib")
@@ -41,12 +41,12 @@ def test_the_default_build_behaves_as_the_plain_one(tmp_path, monkeypatch, kind,
     for number in range(builds):
         changes.append(project.edit() if number else "the start")
         cell = plan.cells[project.python]
-        seen, happened = built(project, job_for(plan, cell))
-        expected, _ = built(project, job_for(plan, cell, plain=True, comparing="afresh"))
+        seen, happened = built(project, cell_build_for(plan, cell))
+        expected, _ = built(project, cell_build_for(plan, cell, plain=True, comparing="afresh"))
         assert seen == expected, f"after {changes}"
         events += happened
     if not any(each.outcome == "hit" for each in events):  # since each edit was a new one
-        seen, happened = built(project, job_for(plan, cell))
+        seen, happened = built(project, cell_build_for(plan, cell))
         assert seen == expected, f"after {changes}, and then none"
         events += happened
     # Or nothing was put to the test.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from projects import Project, job_for, sandbox
+from projects import Project, cell_build_for, sandbox
 from wheelyard.compiler.config import read_events
 from wheelyard.compiler.host_code import without_unused
 
@@ -67,8 +67,8 @@ def plan(tmp_path_factory):
     return project.configure("cu121", pythons=["3.11", "3.12"]).plan()
 
 
-def compiled(job, source):
-    with sandbox(job, {"a.cpp": HEADER + source}) as box:
+def compiled(cell_build, source):
+    with sandbox(cell_build, {"a.cpp": HEADER + source}) as box:
         cuda = f"-I{box.workspace.path}/cuda/include"
         return box.compile("g++", *box.torch_flags, cuda, "-fPIC", "-c", "a.cpp", "-o", "a.o")
 
@@ -76,16 +76,16 @@ def compiled(job, source):
 def test_a_file_means_the_same_and_serves_every_python(plan):
     by_function = {"comparing": "by function"}
     first, second = (
-        compiled(job_for(plan, cell, **by_function), WITHOUT_PYTHON) for cell in plan.cells
+        compiled(cell_build_for(plan, cell, **by_function), WITHOUT_PYTHON) for cell in plan.cells
     )
     assert (first.note, first.outcome, second.outcome) == ("narrowed", "compiled", "hit")
-    untouched = compiled(job_for(plan, plain=True, **by_function), WITHOUT_PYTHON)
+    untouched = compiled(cell_build_for(plan, plain=True, **by_function), WITHOUT_PYTHON)
     assert first.code == without_unused(untouched.code, first.code)
 
 
 def test_a_binding_keeps_its_conversions(plan):
     fast, untouched = (
-        compiled(job_for(plan, plain=plain, comparing="by function"), WITH_PYTHON)
+        compiled(cell_build_for(plan, plain=plain, comparing="by function"), WITH_PYTHON)
         for plain in (False, True)
     )
     assert fast.note == "narrowed"
@@ -95,7 +95,7 @@ def test_a_binding_keeps_its_conversions(plan):
 
 def test_a_flag_for_the_preprocessor_still_reaches_the_compiler(plan):
     source = "#include <c10/macros/Macros.h>\nvoid g();\nvoid f() {\n#pragma omp parallel\ng(); }"
-    with sandbox(job_for(plan), {"a.cpp": source}) as box:
+    with sandbox(cell_build_for(plan), {"a.cpp": source}) as box:
         box.run("g++", *box.torch_flags, "-Xpreprocessor", "-fopenmp", "-c", "a.cpp", "-o", "a.o")
         assert "GOMP_parallel" in box.run("nm", "a.o").stdout
 
@@ -112,7 +112,7 @@ def test_a_kernel_is_shared_only_by_the_pythons_whose_macros_agree(plan):
     outcomes = []
     for since, cell in ((11, plan.cells[0]), (11, plan.cells[1]), (12, plan.cells[0])):
         source = f"#include <ATen/ATen.h>\n#include <Python.h>\n#define SINCE {since}\n{kernel}"
-        with sandbox(job_for(plan, cell), {"k.cu": source}) as box:
+        with sandbox(cell_build_for(plan, cell), {"k.cu": source}) as box:
             outcomes.append(box.compile("nvcc", *box.torch_flags, *NVCC).outcome)
     assert outcomes == ["compiled", "hit", "compiled"]
 
@@ -127,7 +127,7 @@ def test_a_binding_in_a_cuda_file_is_narrowed_with_a_new_torch(project):
         }
         PYBIND11_MODULE(ext, m) { m.def("f", &f); }
     """
-    with sandbox(job_for(project.configure("cu130").plan()), {"k.cu": HEADER + code}) as box:
+    with sandbox(cell_build_for(project.configure("cu130").plan()), {"k.cu": HEADER + code}) as box:
         flags = [*box.torch_flags, "-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__"]
         assert box.compile("nvcc", *flags, *NVCC).note == "narrowed"
         code = box.run("cuobjdump", "--dump-resource-usage", "k.o").stdout
@@ -139,7 +139,7 @@ def own_header(plan, tmp_path):
     """Compiles a kernel with a header that counts as one of torch's."""
 
     def compile_with(header, kernel):
-        with sandbox(job_for(plan), {"k.cu": f'#include "torch/made.h"\n{kernel}'}) as box:
+        with sandbox(cell_build_for(plan), {"k.cu": f'#include "torch/made.h"\n{kernel}'}) as box:
             settings = box.workspace.path / "launcher.json"
             torch = str(box.workspace.environment.site / "torch")
             settings.write_text(settings.read_text().replace(torch, str(tmp_path / "torch")))

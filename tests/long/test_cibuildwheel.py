@@ -24,9 +24,9 @@ def script(path, text):
 
 
 @pytest.fixture(scope="module")
-def engine(job, tmp_path_factory):
+def engine(cell_build, tmp_path_factory):
     """Debian, with Pythons and a gcc that links for glibc 2.28 where manylinux has its own."""
-    home, cpu = tmp_path_factory.mktemp("engine"), job("cpu")
+    home, cpu = tmp_path_factory.mktemp("engine"), cell_build("cpu")
     image, compilers = home / "image", cpu.compilers
     run("debootstrap", "--variant=minbase", "--include=ca-certificates,git", "bookworm", image)
     for name in NETWORK_FILES:

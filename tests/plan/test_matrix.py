@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from projects import REPOSITORY, job_for, run
+from projects import REPOSITORY, cell_build_for, run
 from wheelyard.build import windows
 from wheelyard.build.cibuildwheel import selection
 from wheelyard.build.schedule import build_cells
@@ -161,7 +161,7 @@ def test_what_a_windows_build_lacks_is_named(plan_of, tmp_path, table, message):
     top = '[tool.wheelyard]\npython = ["3.12"]\nplatforms = ["windows-x86_64"]'
     plan = plan_of(f"{top}\ntargets.{table}")
     with pytest.raises(WheelyardError, match=message):
-        windows.variables(job_for(plan), tmp_path, tmp_path)
+        windows.variables(cell_build_for(plan), tmp_path, tmp_path)
 
 
 def test_a_lock_on_arm_keeps_the_other_machines_entries(plan_of, tmp_path):

@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from github_stand_in import TOKEN
-from projects import dist_info_file, job_for, run
+from projects import cell_build_for, dist_info_file, run
 from wheels import make_wheel
 from wheelyard import process
 from wheelyard.errors import WheelyardError
@@ -456,7 +456,7 @@ def test_a_web_page_in_the_place_of_the_api(world):
 def test_what_imported_means(project, tmp_path, monkeypatch, files, message):
     plan = project.configure("cpu", torch=False).plan()
     # Its Python is fetched while the network can still be reached.
-    assert run(job_for(plan).python.path / "bin/python", "--version").stdout.startswith(
+    assert run(cell_build_for(plan).python.path / "bin/python", "--version").stdout.startswith(
         "Python 3.12."
     )
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")

@@ -5,7 +5,7 @@ import os
 import msgspec
 import pytest
 
-from projects import conda_programs, environment_of, job_for, run, write_files
+from projects import cell_build_for, conda_programs, environment_of, run, write_files
 from wheels import make_wheel
 from wheelyard.errors import SettingsError, WheelyardError
 from wheelyard.plan.shards import Shard, all_shards
@@ -117,7 +117,9 @@ def test_a_shard_that_leaves_no_report(world, tmp_path):
 
 @pytest.mark.parametrize("compiler", ["", "/usr/bin/env g++", "/usr/bin/g++"])
 def test_the_watch_sees_what_ninja_links_and_nothing_else(project, tmp_path, compiler):
-    ninja = environment_of(job_for(project.configure("cpu", torch=False).plan())).path / "bin"
+    ninja = (
+        environment_of(cell_build_for(project.configure("cpu", torch=False).plan())).path / "bin"
+    )
     rules = (
         "rule link\n  command = $${CXX:-c++} -shared $in -o $out\nbuild own$ name.so: link a.cpp\n"
     )

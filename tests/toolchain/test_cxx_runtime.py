@@ -5,7 +5,7 @@ import re
 import pytest
 from packaging.version import Version
 
-from projects import job_for, sandbox
+from projects import cell_build_for, sandbox
 
 HOST = """
 #include <iostream>
@@ -49,13 +49,13 @@ void fail() {
 
 @pytest.mark.parametrize(("target", "abi"), [("cu121", 0), ("cu130", 0), ("cu130", 1)])
 def test_streams_locales_strings_and_exceptions_cross_libraries(project, target, abi):
-    job = job_for(project.configure(target, torch=False).plan())
-    with sandbox(job, {"host.cpp": HOST, "library.cpp": LIBRARY}) as box:
+    cell_build = cell_build_for(project.configure(target, torch=False).plan())
+    with sandbox(cell_build, {"host.cpp": HOST, "library.cpp": LIBRARY}) as box:
         flags = ["-std=c++17", "-O1", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
         box.run("g++", *flags, "-shared", "-fPIC", "library.cpp", "-o", "liba.so")
         box.run("g++", *flags, "host.cpp", "-L.", "-la", "-Wl,-rpath,$ORIGIN", "-o", "host")
         headers = box.run("objdump", "-p", "liba.so").stdout
-        for runtime in (job.compilers.old_runtime, job.compilers.prefix):
+        for runtime in (cell_build.compilers.old_runtime, cell_build.compilers.prefix):
             box.workspace.variables["LD_LIBRARY_PATH"] = str(runtime / "lib")
             assert box.run("./host").stdout == "caught 1.5. 1!"
     assert "PATH" not in headers

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from projects import environment_of, job_for, sandbox
+from projects import cell_build_for, environment_of, sandbox
 from wheels import stand_in_torch
 from wheelyard.errors import SettingsError, ToolchainError
 from wheelyard.plan.matrix import load_plan
@@ -22,10 +22,14 @@ def install_torch_2_6(project, tmp_path):
             torch-index = "{tmp_path.as_uri()}/index/{{target}}"
             targets.{target}.torch = ["2.6.0"]
         """
-        job = job_for(project.write({"pyproject.toml": settings}).plan())
-        private = Uv.for_cell(replace(job.cache, root=tmp_path / "cache"), job.cell)
+        cell_build = cell_build_for(project.write({"pyproject.toml": settings}).plan())
+        private = Uv.for_cell(replace(cell_build.cache, root=tmp_path / "cache"), cell_build.cell)
         return cached_environment(
-            private, job.cell, job.python, "torch", [job.cell.torch.requirement]
+            private,
+            cell_build.cell,
+            cell_build.python,
+            "torch",
+            [cell_build.cell.torch.requirement],
         ).torch
 
     return install
@@ -40,7 +44,7 @@ def test_the_abi_is_read_from_the_installed_torch(install_torch_2_6, tmp_path):
 @pytest.mark.parametrize(("target", "abi"), [("cu121", 0), ("cu130", 1)])
 def test_any_build_system_compiles_with_torchs_abi(project, target, abi):
     source = f"#include <string>\nstatic_assert(_GLIBCXX_USE_CXX11_ABI == {abi});"
-    with sandbox(job_for(project.configure(target).plan()), {"a.cpp": source}) as box:
+    with sandbox(cell_build_for(project.configure(target).plan()), {"a.cpp": source}) as box:
         assert box.compile("g++", *box.torch_flags, "-c", "a.cpp", "-o", "a.o").outcome != "failed"
 
 
@@ -60,22 +64,22 @@ def test_cuda_libraries_come_from_torchs_wheels(project, target):
         #include <cusparse.h>
         int create(cublasHandle_t* handle) { return cublasCreate(handle); }
     """
-    with sandbox(job_for(project.configure(target).plan()), {"k.cu": source}) as box:
+    with sandbox(cell_build_for(project.configure(target).plan()), {"k.cu": source}) as box:
         box.run("nvcc", "-Xcompiler=-fPIC", "-c", "k.cu", "-o", "k.o")
         box.run("g++", "-shared", "k.o", "-lcublas", "-lcudart", "-o", "k.so")
         assert f"libcublas.so.{target[2:4]}" in box.run("objdump", "-p", "k.so").stdout
 
 
 def test_an_installed_toolkit_is_used_and_checked(project):
-    toolkit = job_for(project.configure("cu121", torch=False).plan()).compilers.toolkit
+    toolkit = cell_build_for(project.configure("cu121", torch=False).plan()).compilers.toolkit
     project.configure("cu121", torch=False, extra=f'toolkit = "{toolkit}"').with_nvcc()
     assert project.build().wheel.archs
-    assert not job_for(project.plan()).compilers.tool("nvcc").exists()
+    assert not cell_build_for(project.plan()).compilers.tool("nvcc").exists()
     project.configure("cu130", torch=False, extra=f'toolkit = "{toolkit}"')
     with pytest.raises(
         ToolchainError, match=r"is CUDA 12\.1, but the wheel would be labelled cu130"
     ):
-        _ = job_for(project.plan()).compilers
+        _ = cell_build_for(project.plan()).compilers
 
 
 def test_builds_follow_the_lock_file(project):
@@ -89,9 +93,11 @@ def test_builds_follow_the_lock_file(project):
 
     (newest,) = (pin for pin in pins if pin.startswith("setuptools=="))
     path.write_text(path.read_text().replace(newest, "setuptools==80.9.0"))
-    job = job_for(project.plan())
-    assert job.python.facts["pins"] == job.recipe.lock.pins(python_request(job.cell))
-    assert (environment_of(job).site / "setuptools-80.9.0.dist-info").exists()
+    cell_build = cell_build_for(project.plan())
+    assert cell_build.python.facts["pins"] == cell_build.recipe.lock.pins(
+        python_request(cell_build.cell)
+    )
+    assert (environment_of(cell_build).site / "setuptools-80.9.0.dist-info").exists()
     assert project.build().wheel
 
     project.configure("cpu", torch=False, pythons=["3.11"])
@@ -120,11 +126,11 @@ def test_a_lock_file_that_cannot_be_read_is_kept(project, text, message):
 
 def test_a_password_in_the_index_stays_out_of_the_log_and_the_lock(project, tmp_path):
     project.configure("cpu", extra='torch-index = "http://user:hunter2@127.0.0.1:9/simple"')
-    job = job_for(load_plan(project.root))
-    assert "hunter2" not in repr(environment_request(job.cell, []))
+    cell_build = cell_build_for(load_plan(project.root))
+    assert "hunter2" not in repr(environment_request(cell_build.cell, []))
     with (tmp_path / "log").open("w+") as log, pytest.MonkeyPatch.context() as patch:
         patch.setenv("UV_OFFLINE", "1")
-        uv = Uv.for_cell(Cache(tmp_path / "cache", tmp_path, 0), job.cell, log)
+        uv = Uv.for_cell(Cache(tmp_path / "cache", tmp_path, 0), cell_build.cell, log)
         with pytest.raises(Exception, match="Could not install torch") as raised:
-            cached_environment(uv, job.cell, job.python, "torch", ["torch==2.4.1"])
+            cached_environment(uv, cell_build.cell, cell_build.python, "torch", ["torch==2.4.1"])
     assert "hunter2" not in str(raised.value) + (tmp_path / "log").read_text()

@@ -10,9 +10,9 @@ ABI3 = "cp310-abi3-manylinux_2_28_x86_64"
 
 
 @pytest.fixture(scope="session")
-def module(gxx, job):
+def module(gxx, cell_build):
     """A real module whose `answer()` tells its builds apart."""
-    include = environment_of(job("cu121")).include
+    include = environment_of(cell_build("cu121")).include
 
     def module(answer, *flags, more=""):
         source = f"{MODULE}\nint answer() {{ return {answer}; }}\n{more}"

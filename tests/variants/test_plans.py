@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from projects import Project, environment_of, extracted, job_for, members, run, write_files
+from projects import Project, cell_build_for, environment_of, extracted, members, run, write_files
 from published import FOLDER, download
 from wheels import findings, make_wheel, only
 from wheelyard.errors import SettingsError
@@ -36,7 +36,7 @@ def test_a_module_is_built_at_several_levels(project, tmp_path):
     ]
     assert len(outcome.loaded.files) + len(outcome.loaded.not_loaded) == 3
     python, site = (
-        environment_of(job_for(project.plan())).python,
+        environment_of(cell_build_for(project.plan())).python,
         extracted(outcome.wheel.path, tmp_path / "site"),
     )
     for level, answer in (("baseline", "128\n"), ("avx2", "256\n")):
@@ -137,10 +137,12 @@ ranks = torchsort.soft_rank(torch.tensor([[8., 0, 5]]), regularization_strength=
 print(ranks.tolist(), torchsort.isotonic_cpu.__variant__)"""
     plan = project.plan()
     for cell in plan.cells:
-        python = environment_of(job_for(plan, cell)).python
+        python = environment_of(cell_build_for(plan, cell)).python
         expected = f"[[3.0, 1.0, 2.0]] torch{cell.torch.minor[0]}.{cell.torch.minor[1]}\n"
         assert run(python, "-c", use, cwd=site).stdout.endswith(expected)
-    third = environment_of(job_for(Project(tmp_path / "third").configure("cu130").plan())).python
+    third = environment_of(
+        cell_build_for(Project(tmp_path / "third").configure("cu130").plan())
+    ).python
     message = run(third, "-c", use, cwd=site, check=False).stdout
     assert "torch 2.11.0+cu130 is installed" in message
     assert "torch2.4 needs torch==2.4.*" in message
