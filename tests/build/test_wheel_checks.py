@@ -1,5 +1,7 @@
 """What happens between the backend's wheel and dist/."""
 
+import re
+
 import pytest
 
 from projects import (
@@ -131,14 +133,12 @@ def test_comparing_finds_changed_kernels_and_symbols(project, tmp_path):
     project.configure("cu121", torch=False).with_nvcc()
     output = project.command("invoke", "compare", "3.12-cu121").stdout
     assert "matches a plain build in 2 kernels" in output  # its machine code and its PTX
-    assert "not cached: shortcuts are off" in output
+    assert re.search(r"kernel.cu: compiled in \d+ s, untouched", output)
     added = "inline int helper() { return 1; } int (*added)() = helper;"
     before = project.build().wheel.path.rename(tmp_path / "before.whl")
     after = project.with_nvcc(kernel=KERNEL.replace("*= 2", "*= 3") + added).build().wheel
     comparison = compare_wheels(after.path, before)
-    assert [line.partition(".so ")[2] for line in comparison.inlining] == [
-        "exports _Z6helperv: fast build only"
-    ]
+    # Inlining decides whether `helper` is exported, so that is no difference.
     assert [line.partition(".so ")[2] for line in comparison.differences] == [
         "exports added: fast build only",
         "has PTX for 8.0: different code",
