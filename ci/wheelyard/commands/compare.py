@@ -86,8 +86,11 @@ def _host_code(outcome: Outcome) -> dict[str, list[str]]:
 
 
 def require_same(fast: Path, plain: Path) -> int:
-    """Compares two optimized wheels, and returns the number of kernels that it compared."""
-    result = compare_wheels(fast, plain)
+    """Compares the kernels of two optimized wheels, and returns how many it compared.
+
+    Their symbols may differ, since gcc inlines by what else a file declares.
+    """
+    result = compare_wheels(fast, plain, with_symbols=False)
     _require_none(fast, result)
     return result.kernels
 
