@@ -185,7 +185,11 @@ BINDINGS = [
         "torch.ones(4)",
     ),
 ]
-_CONVERSIONS = "#include <pybind11/complex.h>\n#include <pybind11/functional.h>\n"
+_HEADERS = """
+#include <torch/extension.h>
+#include <pybind11/complex.h>
+#include <pybind11/functional.h>
+"""
 _OVERLOADS = """
 template <class X> int relu(X, ...) { return 0; }
 int which(int) { return 0; }
@@ -294,7 +298,7 @@ class GeneratedProject:
             f'm.def("f{at}", {each});\n' for at, (each, _) in enumerate(self.bindings)
         )
         return {
-            "values.cpp": f"#include <torch/extension.h>\n{_CONVERSIONS}{code}\n{_OVERLOADS}{opening}\n"
+            "values.cpp": f"{_HEADERS}{code}\n{_OVERLOADS}{opening}\n"
             f"using T = {torch}Tensor;\n"
             f'void bind_all({pybind}module_& m) {{\n{definitions}m.def("value", &value); }}\n',
             "module.cpp": "#include <pybind11/pybind11.h>\nvoid bind_all(pybind11::module_&);\n"
