@@ -57,7 +57,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """For entry points: print the message rather than a traceback."""
+    """Entry points use this to print the message rather than a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be in its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

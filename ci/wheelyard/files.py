@@ -80,7 +80,7 @@ def write_forwarder(path: Path, *command: str | Path) -> None:
 
 
 def read_bytes(path: Path) -> bytes:
-    """Of a text file whose encoding an edit will keep."""
+    """Reads a text file whose encoding an edit will keep."""
     content = path.read_bytes()
     if content.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise SettingsError(f"{path} is UTF-16.", "Save it as UTF-8.")

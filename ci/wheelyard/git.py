@@ -45,7 +45,7 @@ class Git:
         return output.removesuffix("\n")
 
     def ask(self, *arguments: str | Path) -> str | None:
-        """For questions that git answers with a failure when there is no such thing."""
+        """Returns None where git answers with a failure, since there is no such thing."""
         try:
             return self(*arguments)
         except process.ProcessError:

@@ -83,7 +83,7 @@ def sha256_of_body(response: httpx.Response) -> str:
 
 
 def served_sha256(url: str, auth: tuple[str, str] | None = None) -> str | None:
-    """Of what a user gets there; None if there is no such file."""
+    """Returns the hash of what a user gets there, or None if there is no such file."""
 
     def download() -> str | None:
         with client().stream("GET", url, auth=auth) as response:

@@ -49,7 +49,7 @@ Product = Literal["sdist", "wheel", "editable"]
 
 @dataclass(frozen=True)
 class ProjectFiles:
-    """What a backend builds from."""
+    """These are the files that a backend builds from."""
 
     copy_to: Callable[[Path], Path]
     """This puts the files in a folder, and returns the project's place in it."""

@@ -31,7 +31,7 @@ from wheelyard.wheel.archive import unpack
 
 @dataclass(frozen=True)
 class Order:
-    """What a builder is given besides its cells. It can be written to a file."""
+    """A builder is given this besides its cells. It can be written to a file."""
 
     recipe: Recipe
     snapshot: Snapshot

@@ -65,7 +65,7 @@ class Renderer:
     tables: Compatibility
 
     def outdated(self, root: Path, change: Change) -> tuple[dict[Path, bytes | None], list[str]]:
-        """In a safe order: the pages can be made again from the manifest. None removes one."""
+        """Returns the manifest first, from which the pages can be made again. None removes one."""
         records, notes = with_adopted(root, read_manifest(root))
         records = keeping_channels(records, change(records))
         files = {MANIFEST: encode_manifest(records)}

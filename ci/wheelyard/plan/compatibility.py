@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 from packaging.version import Version
 
 from wheelyard.errors import SettingsError
-from wheelyard.plan.archs import CudaArch
+from wheelyard.plan.archs import CudaArch, GpuArch
 from wheelyard.plan.model import Compatibility, CudaRow, TorchRow
 from wheelyard.plan.settings import words
 from wheelyard.plan.targets import Target
@@ -102,7 +102,9 @@ def driver_for_ptx(tables: Compatibility, ptx: Numbers) -> int | None:
     )
 
 
-def check_arch(tables: Compatibility, target: Target, arch: CudaArch) -> None:
+def check_arch(tables: Compatibility, target: Target, arch: GpuArch) -> None:
+    if not isinstance(arch, CudaArch):  # the tables have no limits for other compilers
+        return
     if arch.suffix and arch.major < {"a": 9, "f": 10}[arch.suffix]:
         raise SettingsError(f"There is no architecture {arch}.", "Drop the suffix.")
     if not _compiles(toolkit_row(tables, target), arch):

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from wheelyard.errors import SettingsError
 from wheelyard.plan import builders, compatibility
-from wheelyard.plan.archs import CudaArch, GpuArch, in_order, parse_arch
+from wheelyard.plan.archs import GpuArch, in_order, parse_arch
 from wheelyard.plan.cells import PYPI, PYTORCH, Cell
 from wheelyard.plan.compatibility import listed
 from wheelyard.plan.cpu import chosen_levels
@@ -135,8 +135,7 @@ def _archs(
             raise SettingsError(
                 f"{arch} is no architecture of {target}.", f"Write them like {example}."
             )
-        if isinstance(arch, CudaArch):
-            compatibility.check_arch(tables, target, arch)
+        compatibility.check_arch(tables, target, arch)
     return tuple(archs)
 
 

@@ -18,7 +18,7 @@ class CiJob:
     name: str
     runner: str
     cells: tuple[Cell, ...]
-    """None at all for the job that builds the packages which are built once."""
+    """The job for the packages that are built once has none."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def plan_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiJob]:
 
 
 def plan_test_jobs(plan: Plan, most: int = MOST_JOBS) -> list[CiTestJob]:
-    """One for each shard of each build job, or for several shards if that makes too many."""
+    """Returns one for each shard of each build job, or for several if that makes too many."""
     builds = plan_jobs(plan, most)
     for together in range(1, MOST_JOBS + 1):
         if len(jobs := [each for job in builds for each in _test_jobs(job, together)]) <= most:
@@ -85,7 +85,7 @@ def _runner(cell: Cell, preferred: Mapping[str, str] | None = None) -> str:
 
 
 def _smallest_pair(jobs: list[CiJob]) -> tuple[CiJob, CiJob] | None:
-    """Of those that one machine could run."""
+    """Returns the two smallest jobs that one machine could run."""
     waiting: dict[str, CiJob] = {}
     for job in sorted(jobs, key=lambda each: len(each.cells)):
         if (other := waiting.setdefault(job.runner, job)) is not job:

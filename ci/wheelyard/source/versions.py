@@ -29,7 +29,7 @@ from wheelyard.source.versioning.tracing import Tracer
 
 @dataclass(frozen=True)
 class PackageVersion:
-    """What a package's files say of its version."""
+    """Reads what a package's files say of its version."""
 
     plan: Plan
     package: Package

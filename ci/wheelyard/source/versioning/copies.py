@@ -214,7 +214,7 @@ def _tuple_at(script: Script, node: ast.expr) -> Numbers | None:
 
 @dataclass(frozen=True)
 class Requirements:
-    """What a package requires of the packages with these names."""
+    """Reads what a package requires of the packages with these names."""
 
     project: Project
     names: Collection[str]
