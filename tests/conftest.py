@@ -54,7 +54,15 @@ def _no_toolchain_for_a_quick_test(request, tmp_path_factory, monkeypatch):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that neither worker is left alone with one at the end."""
-    slow = ("kernel_wheels", "narrowing", "workflows", "example", "docs", "build_faults")
+    slow = (
+        "kernel_wheels",
+        "narrowing",
+        "workflows",
+        "example",
+        "docs",
+        "releasing",
+        "build_faults",
+    )
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
     for item in items:
         if item.path.parent.name == "long":

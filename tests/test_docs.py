@@ -51,7 +51,7 @@ def test_the_tutorial_with_wheelyard_from_a_git_url(clone, tmp_path):
     assert {*shown.splitlines()} <= {*(project.root / "pyproject.toml").read_text().splitlines()}
 
 
-@pytest.mark.parametrize("suffix", ["whl", "tar.gz"])
+@pytest.mark.parametrize("suffix", ["whl", pytest.param("tar.gz", marks=pytest.mark.long)])
 def test_wheelyard_from_its_wheel_and_its_sdist(clone, tmp_path, suffix):
     if not (clone / "dist").exists():
         run(sys.executable, "-m", "build", "--installer=uv", "-o", clone / "dist", clone / "ci")

@@ -56,6 +56,7 @@ def test_pip_installs_the_nightly_and_it_runs_without_a_compiler(example, tmp_pa
     assert done.stdout.strip() == "tensor([0., 9.])"
 
 
+@pytest.mark.long
 def test_three_shards_name_the_module_that_the_cache_lacks(example):
     setup = example.root / "jit-cache/setup.py"
     setup.write_text(setup.read_text().replace('["relu2", "softcap"]', '["relu2"]'))

@@ -158,6 +158,7 @@ def test_one_wheel_loads_the_cuda_module_of_the_installed_torch(checkout, merged
 
 
 @pytest.mark.skipif(not shutil.which(QEMU), reason=f"{QEMU} is not on PATH; .ci/run installs it")
+@pytest.mark.long
 def test_one_wheel_computes_on_new_and_old_cpus(checkout, wheel):
     flags = set(Path("/proc/cpuinfo").read_text().split())
     levels = {"amx_bf16": "amx", "avx512_bf16": "avx512bf16", "avx512bw": "avx512", "avx2": "avx2"}

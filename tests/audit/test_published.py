@@ -73,6 +73,7 @@ def test_autoawq_kernels_for_windows(agrees_with_cuobjdump):
     agrees_with_cuobjdump(wheel, summary)
 
 
+@pytest.mark.long
 def test_sgl_kernel(agrees_with_cuobjdump):
     wheel = download("sgl-kernel", "0.3.21", FOLDER, LINUX)
     summary, found = audit(wheel)
@@ -93,6 +94,7 @@ def test_cuda_bench(agrees_with_cuobjdump):
     agrees_with_cuobjdump(wheel, summary)
 
 
+@pytest.mark.long
 def test_the_exports_of_a_large_dll_are_all_read():
     wheel = download("torchvision", "0.19.1", FOLDER, WINDOWS)
     summary, found = audit(wheel, "--torch", "2.4.1", "--torch-index", "pypi")

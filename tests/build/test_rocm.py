@@ -89,6 +89,7 @@ def rocm_torch(cell_build, monkeypatch):
         yield
 
 
+@pytest.mark.long
 def test_the_kernels_build_for_three_amd_gpus(rocm, rocm_torch, tmp_path):
     levels = 'cpu-levels."wheelyard_kernels._cpu" = ["baseline", "avx2"]'
     edits = {r"\[tool.pytest.ini_options\]": TARGET.format(rocm), "cpu-levels.*": levels}

@@ -129,6 +129,7 @@ def test_two_folders_and_empty_object_caches_give_the_same_bytes(tmp_path, monke
     assert str(cell_build_for(project.plan()).cache.root).encode() not in library.read_bytes()
 
 
+@pytest.mark.long
 def test_comparing_finds_changed_kernels_and_symbols(project, tmp_path):
     project.configure("cu121", torch=False).with_nvcc()
     output = project.command("invoke", "compare", "3.12-cu121").stdout

@@ -7,9 +7,9 @@ from projects import Project, cell_build_for, sandbox
 from wheelyard.compiler.config import read_events
 
 # The kind, a seed, and the number of builds.
-QUICK = [("host", 0, 6), ("host", 1, 6), ("cuda", 0, 3)]
+QUICK = [("host", 0, 6), ("cuda", 0, 3)]
 LONG = [
-    *(("host", seed, 8) for seed in range(2, 37)),
+    *(("host", seed, 8) for seed in range(1, 37)),
     *(("cuda", seed, 6) for seed in range(1, 4)),
     *(("torch", seed, 3) for seed in range(3)),
 ]

@@ -117,6 +117,7 @@ def test_a_kernel_is_shared_only_by_the_pythons_whose_macros_agree(plan):
     assert outcomes == ["compiled", "hit", "compiled"]
 
 
+@pytest.mark.long
 def test_a_binding_in_a_cuda_file_is_narrowed_with_a_new_torch(project):
     code = """
         template <class T> __global__ void twice(T* x) { *x *= 2; }

@@ -86,6 +86,7 @@ def test_published_bytes_stay_and_stable_channels_are_apart(world):
     assert world.state() == state
 
 
+@pytest.mark.long
 def test_old_nightlies_are_pruned_index_first_and_releases_never(world):
     world.release()
     stable = world.state()
@@ -136,6 +137,7 @@ def installed_versions(project, tmp_path, *wanted):
     return sorted(path.stem for path in tmp_path.glob("site/*.dist-info"))
 
 
+@pytest.mark.long
 def test_a_companion_in_a_submodule_takes_its_version_from_a_variable(project, tmp_path):
     setup = """
         import os, setuptools

@@ -98,6 +98,7 @@ def test_what_is_no_shard(text):
         Shard.parse(text)
 
 
+@pytest.mark.long
 def test_a_shard_that_leaves_no_report(world, tmp_path):
     (whole,) = world.root.glob("dist/reports/*cpu*")
     whole.unlink()
