@@ -64,6 +64,7 @@ def test_a_right_build_passes_also_from_the_cache(project, capsys):
         #include <string>
         namespace { __global__ void check(int* x) { assert(x); } }
         static __device__ int counter;
+        static std::string made_at_load(3, 'x');
         template <class T> static __global__ void count(T* x) { *x = ++counter; }
         int answer() {
             check<<<1, 1>>>(nullptr); count<<<1, 1>>>((float*)nullptr);

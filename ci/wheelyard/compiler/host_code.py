@@ -33,6 +33,8 @@ _RUN_AT_LOAD = re.compile(r"\.(init_array|fini_array|ctors|dtors)")
 _OTHERS = re.compile(r"\.eh_frame|\.note|\.nv_fatbin|__nv_relfatbin|__nv_module_id")
 # gcc numbers what has no name of its own through the whole file.
 _NUMBER = re.compile(r"(?<=\.)\d+\b")
+# It may name a file's initializer after the file, which for nvcc is a temporary one.
+_INITIALIZER = re.compile(r"(?<=_GLOBAL__sub_[ID])_.*")
 
 
 class _Section(NamedTuple):
@@ -151,4 +153,4 @@ def without_unused(plain: dict[str, list[str]], fast: Container[str]) -> dict[st
 
 
 def _neutral(name: str) -> str:
-    return _NUMBER.sub("", without_module_ids(name))
+    return _NUMBER.sub("", without_module_ids(_INITIALIZER.sub("", name)))
