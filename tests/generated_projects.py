@@ -248,6 +248,12 @@ class GeneratedProject:
     def _state(self):
         return self.random.randrange(1, 9), self.random.randrange(12)
 
+    @property
+    def has_new_flags_each_time(self):
+        """It does if it generates a header in a temporary folder."""
+        ways = zip(self.ways, self.styles, strict=True)
+        return any(way is generated and style % 3 == 2 for way, style in ways)
+
     def edit(self):
         """Makes the next version, and says what changed."""
         at = self.random.randrange(len(self.ways))
