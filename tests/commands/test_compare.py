@@ -31,7 +31,8 @@ inputs.Found.is_complete = lambda *_: True
 DROPS_CONVERSIONS = """
 from wheelyard.compiler.narrow import catalog
 def list_other(self, entry, list_other=catalog.Catalog._list_other):
-    if not any(each.name == "at::Tensor" for each in entry.declaration.arguments):
+    is_for_tensors = any(each.name == "at::Tensor" for each in entry.declaration.arguments)
+    if not (is_for_tensors and "type_caster" in entry.declaration.names):
         list_other(self, entry)
 catalog.Catalog._list_other = list_other
 """
@@ -131,7 +132,7 @@ def test_a_binding_that_lost_a_conversion_is_caught(project, break_launcher):
     project.configure("cpu").with_torch("CppExtension").write({"answer.cpp": binding})
     found = differences(project)
     assert "answer.cpp has " in found
-    assert "type_caster<at::Tensor" in found
+    assert "needs _ZN8pybind116detail11type_casterIN2at6Tensor" in found
 
 
 @pytest.mark.long
